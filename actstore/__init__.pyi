@@ -1,0 +1,9 @@
+from . import features as features
+from .annotation import add_features as add_features
+from .errors import ActstoreError as ActstoreError
+from .errors import InputError as InputError
+from .errors import StoreError as StoreError
+from .extraction import extract as extract
+from .store.store import Store as Store
+from .store.store import open as open
+from .store.store import write as write

@@ -1,0 +1,59 @@
+"""The 25 eGeMAPSv02 low-level descriptors, from openSMILE."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import numpy as np
+
+from actstore.audio import ANALYSIS_RATE, clipped, read_audio
+from actstore.corpus import Utterance
+from actstore.errors import InputError
+from actstore.features.base import Variable
+from actstore.plan import Rows
+from actstore.store.group import Recipe
+
+HOP = 0.010
+LONG_WINDOW = 0.060
+# openSMILE stamps a window with its start. These descriptors use 60 ms windows, and the rest 20 ms.
+_FROM_LONG_WINDOW = ("F0semitone", "jitter", "shimmer", "HNR", "LogRelF0", "logRelF0")
+
+
+@dataclass(frozen=True)
+class Acoustics:
+    """Each descriptor comes from the window whose centre is nearest to the row's time."""
+
+    name = "acoustics"
+
+    def recipe(self) -> Recipe:
+        try:
+            return {"source": f"openSMILE {version('opensmile')}, eGeMAPSv02 low-level descriptors"}
+        except PackageNotFoundError:
+            raise InputError(
+                "The acoustics feature needs openSMILE, whose licence allows research use only. "
+                "Install it with `pip install opensmile`."
+            ) from None
+
+    def variables(self) -> dict[str, Variable]:
+        return {"acoustics": Variable(columns=_smile().feature_names)}
+
+    def compute(self, utterance: Utterance, rows: Rows) -> dict[str, np.ndarray]:
+        names = _smile().feature_names
+        values = np.full((len(rows["time"]), len(names)), np.nan, np.float32)
+        timed = np.isfinite(rows["time"])
+        samples = read_audio(utterance) if timed.any() else np.empty(0)
+        if len(samples) >= LONG_WINDOW * ANALYSIS_RATE:
+            windows = _smile()(clipped(samples), ANALYSIS_RATE)[0].T
+            is_long = [any(part in name for part in _FROM_LONG_WINDOW) for name in names]
+            first_centres = np.where(is_long, LONG_WINDOW / 2, HOP)
+            nearest = np.floor((rows["time"][timed, None] - first_centres) / HOP + 0.5 + 1e-6).astype(int)
+            values[timed] = np.take_along_axis(windows, nearest.clip(0, len(windows) - 1), axis=0)
+        return {"acoustics": values}
+
+
+@cache
+def _smile() -> Any:
+    import opensmile
+
+    return opensmile.Smile(opensmile.FeatureSet.eGeMAPSv02, opensmile.FeatureLevel.LowLevelDescriptors)

@@ -1,0 +1,1 @@
+"""The Zarr store. docs/format.md describes what is on disk."""

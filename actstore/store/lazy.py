@@ -1,0 +1,109 @@
+"""Stored arrays as lazy xarray variables, and the way back from an untouched variable to its chunks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from actstore.digest import digest
+from actstore.store.array import BlockArray
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """Chosen rows and columns of one layer. It is cheap to send to a worker, which reads the chunks."""
+
+    array: BlockArray
+    layer: int
+    checksums: dict[int, str]
+    rows: range | np.ndarray
+    columns: np.ndarray | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """Equal keys mean equal content."""
+        rows = repr(self.rows) if isinstance(self.rows, range) else self.rows
+        return digest(self.array.block_shape, str(self.array.dtype), self.checksums, rows, self.columns)
+
+    def read_into(self, out: np.ndarray, rows: np.ndarray) -> None:
+        """Set `out[i]` to row `rows[i]` of the selection, reading each chunk once."""
+        chosen = self.rows
+        stored = chosen.start + chosen.step * rows if isinstance(chosen, range) else chosen[rows]
+        order = np.argsort(stored, kind="stable")
+        blocks, within = np.divmod(stored[order], self.array.block_rows)
+        starts = np.flatnonzero(np.diff(blocks, prepend=-1))
+        buffer, whole = self.array.new_buffer(), np.arange(self.array.block_rows)
+        for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
+            block = int(blocks[start])
+            chunk = self.array.read_chunk(self.layer, block, self.checksums[block], buffer)
+            if not np.array_equal(within[start:stop], whole):
+                chunk = chunk[within[start:stop]]
+            if chunk.dtype.kind == "O":  # one object for each distinct label, not for each row
+                codes, labels = pd.factorize(chunk.ravel())
+                chunk = labels[codes].reshape(chunk.shape)
+            if self.columns is not None:
+                chunk = chunk[:, self.columns]
+            out[order[start:stop]] = chunk.reshape(stop - start, *out.shape[1:])
+
+
+class _Reader(BackendArray):
+    def __init__(self, array: BlockArray) -> None:
+        self.array, self.record = array, array.record()
+        self.shape, self.dtype = array.shape, array.dtype
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Reader":
+        return self
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        row_axis = self.array.row_axis
+        picks = [np.atleast_1d(np.arange(size)[part]) for part, size in zip(key, self.shape, strict=True)]
+        layers, rows = picks[0] if row_axis else [0], picks[row_axis]
+        out = np.empty((len(layers), len(rows), *self.array.block_shape[1:]), self.dtype)
+        for values, layer in zip(out, layers, strict=True):
+            self.select(int(layer), range(self.array.rows)).read_into(values, rows)
+        out = out if row_axis else out[0]
+        for axis in range(row_axis + 1, len(key)):
+            if not np.array_equal(picks[axis], np.arange(self.shape[axis])):
+                out = out.take(picks[axis], axis)
+        return out.reshape([size for size, part in zip(out.shape, key, strict=True) if not np.isscalar(part)])
+
+    def select(self, layer: int, rows: range | np.ndarray, columns: np.ndarray | None = None) -> StoredRows:
+        return StoredRows(self.array, layer, self.record.checksums[layer], rows, columns)
+
+
+def lazy_variable(array: BlockArray) -> xr.Variable:
+    data = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Reader(array)))
+    attrs = {name: value for name, value in array.attrs.items() if name != "fingerprint"}
+    return xr.Variable(array.dims, data, attrs)
+
+
+def stored_rows(variable: xr.Variable) -> StoredRows | None:
+    """Where a variable of dims (row,) or (row, column) is stored, if it is only a selection of a store.
+
+    Arithmetic, assignment and loading all replace the lazy wrapper, so changed data never passes.
+    """
+    data: Any = variable._data
+    while isinstance(data, indexing.CopyOnWriteArray):
+        data = data.array
+    if type(data) is not indexing.LazilyIndexedArray or not isinstance(data.array, _Reader):
+        return None
+    reader, key = data.array, data.key.tuple
+    row_axis = reader.array.row_axis
+    layer, rows, *columns = key if row_axis else (0, *key)
+    if not np.isscalar(layer) or np.isscalar(rows) or len(columns) > 1:
+        return None
+    size = reader.array.rows
+    rows = range(size)[rows] if isinstance(rows, slice) else np.asarray(rows) % size
+    every = np.arange(reader.shape[-1] if columns else 0)
+    picked = np.atleast_1d(every[columns[0]]) if columns else every
+    layer = range(reader.shape[0])[layer] if row_axis else 0  # type: ignore[call-overload]
+    return reader.select(layer, rows, None if np.array_equal(picked, every) else picked)

@@ -1,0 +1,121 @@
+"""The study file. docs/study.md describes its keys."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+from ruamel.yaml import YAML, YAMLError
+
+from actstore.errors import InputError
+from actstore.extraction import Request
+from actstore.features import FeatureSource, find_source
+from actstore.plan import Sampling
+from actstore.store.folder import Location
+from cluster.questions import (
+    Decode,
+    Encode,
+    FittedQuestion,
+    OneOrMore,
+    Question,
+    Retrieve,
+    Similarity,
+    SplitOptions,
+    Strict,
+    validated,
+)
+
+
+class Rows(Strict):
+    """Set for the whole study, or for one model."""
+
+    layers: list[int] | None = None
+    per_utterance: int | Literal["all"] | None = None
+    keep_silence: bool = False
+    seed: int = 0
+
+
+class ModelEntry(Rows):
+    id: str
+    name: str | None = None
+
+
+_ID_ALONE = BeforeValidator(lambda entry: {"id": entry} if isinstance(entry, str) else entry)
+_NAME_ALONE = BeforeValidator(lambda entry: {entry: {}} if isinstance(entry, str) else entry)
+_EMPTY_SECTION = BeforeValidator(lambda section: {} if section is None else section)
+
+
+class Study(Rows):
+    title: str | None = None
+    description: str = ""
+    output: str | None = None
+    store: str | None = None
+    corpus: str | None = None
+    lowercase: bool = True
+    models: Annotated[list[Annotated[ModelEntry, _ID_ALONE]], OneOrMore] = []
+    features: Annotated[list[Annotated[dict[str, dict[str, Any]], _NAME_ALONE]], OneOrMore] = []
+    split: SplitOptions = SplitOptions()
+    encode: Annotated[list[Annotated[Encode, _EMPTY_SECTION]], OneOrMore] = []
+    decode: Annotated[list[Decode], OneOrMore] = []
+    retrieve: Annotated[list[Retrieve], OneOrMore] = []
+    similarity: Annotated[list[Annotated[Similarity, _EMPTY_SECTION]], OneOrMore] = []
+    compare: list[tuple[str, str]] = []
+
+    def requests(self) -> list[Request]:
+        requests = []
+        for entry in self.models:
+            rows = {
+                key: getattr(entry if key in entry.model_fields_set else self, key)
+                for key in Rows.model_fields
+            }
+            requests.append(Request(entry.id, entry.name, rows.pop("layers"), Sampling(**rows)))
+        return requests
+
+    def sources(self) -> list[FeatureSource]:
+        return [find_source(name, **options) for entry in self.features for name, options in entry.items()]
+
+    def questions(self) -> dict[str, Question]:
+        """Each probe by the name of its results, with the study's split under its own settings."""
+        named: dict[str, Question] = {}
+        for section in (self.encode, self.decode, self.retrieve, self.similarity):
+            for number, question in enumerate(section, 1):
+                update: dict[str, Any] = {}
+                if isinstance(question, FittedQuestion):
+                    update["split"] = self.split.model_copy(
+                        update=question.split.model_dump(exclude_unset=True)
+                    )
+                if number > 1 and not question.title:
+                    update["title"] = f"{question.probe.capitalize()} {number}"
+                named[question.probe + (f"-{number}" if number > 1 else "")] = question.model_copy(
+                    update=update
+                )
+        return named
+
+
+def read_study(location: Location) -> Study:
+    """Paths in the file are relative to it; in the study that is returned, they are absolute."""
+    path = Path(location).expanduser().resolve()
+    try:
+        data = YAML(typ="safe", pure=True).load(path)
+    except OSError as error:
+        raise InputError(f"Cannot read the study file {location}: {error.strerror}.") from None
+    except YAMLError as error:
+        raise InputError(f"{location} is not valid YAML: {error}") from None
+    if not isinstance(data, dict):
+        raise InputError(f"{location} must hold keys such as `corpus:` and `models:`. See docs/study.md.")
+    study: Study = validated(Study, data, f"The study file {location}")
+    if bool(study.corpus) != bool(study.models) or not (study.models or study.store):
+        raise InputError(
+            f"{location} must give `corpus` and `models`, or only the `store` of an earlier run."
+        )
+
+    def beside(text: str) -> str:
+        return text if "://" in text else str((path.parent / Path(text).expanduser()).resolve())
+
+    study.title = study.title or path.stem
+    study.output = beside(study.output or f"{path.stem}-output")
+    study.store = study.store and beside(study.store)
+    study.corpus = study.corpus and beside(study.corpus)
+    for entry in study.models:
+        if Path(beside(entry.id)).is_dir() or entry.id.startswith("."):
+            entry.id = beside(entry.id)
+    return study

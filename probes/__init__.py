@@ -1,0 +1,5 @@
+"""What the activations mean: probes, their scores, figures and the report."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,14 @@
+from .comparison import compare as compare
+from .decoding import decode as decode
+from .encoding import encode as encode
+from .figures import plot as plot
+from .fitted import predict as predict
+from .logistic import NotConvergedWarning as NotConvergedWarning
+from .repeats import repeat as repeat
+from .reporting import report as report
+from .results import load as load
+from .results import save as save
+from .retrieval import retrieve as retrieve
+from .sample import RowsLeftOutWarning as RowsLeftOutWarning
+from .similarities import similarity as similarity
+from .split import Split as Split

@@ -1,0 +1,92 @@
+"""Figures of decoding results."""
+
+from collections.abc import Iterator
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+from probes.figures.canvas import (
+    GREY,
+    METRIC_NAMES,
+    Results,
+    curve,
+    grid,
+    heat_map,
+    looks,
+    name_of,
+    one_legend,
+    wrapped,
+)
+
+
+def draw(results: Results) -> Iterator[tuple[str, Figure]]:
+    yield "scores", by_target(results, "accuracy")
+    if any(result["macro_f1"].notnull().any() for result in results):
+        yield "macro_f1", by_target(results, "macro_f1", labels_only=True)
+    for extra in ("selectivity", "gain"):
+        if all(f"accuracy_{extra}" in result for result in results):
+            yield extra, by_target(results, "accuracy", extra)
+    if all("level" in result.dims for result in results):
+        yield "breakdown", _breakdown(results)
+
+
+def _metric(target: xr.Dataset, for_labels: str) -> str:
+    return for_labels if target[for_labels].notnull().any() else "r2"
+
+
+def by_target(results: Results, for_labels: str, extra: str = "", *, labels_only: bool = False) -> Figure:
+    """A panel for each target, with each model's curve and a dashed baseline."""
+    targets = list(
+        dict.fromkeys(
+            name
+            for result in results
+            for name in result["target"].values
+            if not labels_only or _metric(result.sel(target=name), for_labels) == for_labels
+        )
+    )
+    figure, panels = wrapped(len(targets), height=2.2)
+    styles = looks(range(len(results)))
+    for panel, name in zip(panels, targets, strict=True):
+        for index, result in enumerate(results):
+            if name not in result["target"]:
+                continue
+            target = result.sel(target=name)
+            metric = _metric(target, for_labels)
+            curve(
+                panel,
+                target,
+                f"{metric}_{extra}" if extra else metric,
+                results,
+                label=name_of(result),
+                **styles[index],
+            )
+            if extra or f"{metric}_baseline" not in target:
+                panel.axhline(0, color=GREY, linestyle="--", linewidth=1)
+            else:
+                level, colour = float(target[f"{metric}_baseline"][0]), styles[index]["color"]
+                panel.axhline(level, color=colour, linestyle="--", linewidth=1)
+            panel.set(title=name, ylabel=f"{METRIC_NAMES[metric]} {extra}".strip())
+    if not extra and "r2_baseline" in results[0]:
+        panels[0].plot([], [], color=GREY, linestyle="--", linewidth=1, label="Baseline")
+    return one_legend(figure)
+
+
+def _breakdown(results: Results) -> Figure:
+    """Each value of the label: against the layers for one target, or against the targets for several."""
+    height = max(2.5, 1.2 + 0.17 * min(40, max(result.sizes["level"] for result in results)))
+    figure, axes = grid(1, len(results), height=height)
+    figure.set_figwidth(max(figure.get_figwidth(), len(results) * (2.4 + 0.3 * results[0].sizes["target"])))
+    for panel, result in zip(axes[0], results, strict=True):
+        scores = result["by_macro_f1"].fillna(result["by_r2"])
+        scale = " or ".join(METRIC_NAMES[name] for name in ("macro_f1", "r2") if result[name].notnull().any())
+        first = scores.dims[0]
+        if result.sizes["target"] == 1:
+            scores, scale = scores.squeeze("target"), f"{scale} of {result['target'].item()}"
+        else:
+            scores, scale = (
+                scores.mean(first),
+                scale + (f", mean over each {first}" if result.sizes[first] > 1 else ""),
+            )
+        heat_map(panel, scores.transpose("level", ...), scale)
+        panel.set(title=name_of(result), ylabel=result.attrs["by"])
+    return figure

@@ -1,0 +1,124 @@
+"""The report: one HTML file that holds its figures, tables and methods."""
+
+import base64
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+import xarray as xr
+
+from actstore.errors import InputError
+from actstore.store.folder import Location
+from probes.figures import FORMATS, all_figures, render
+from probes.results import tables
+
+_TITLES = {
+    "encode": "Encoding",
+    "decode": "Decoding",
+    "retrieve": "Retrieval",
+    "similarity": "Similarity",
+    "compare": "Comparison",
+}
+_TABLE_ROWS = 400
+_UNEVEN_SHARE = 0.5
+
+
+def report(
+    results: xr.Dataset | Sequence[xr.Dataset],
+    path: Location,
+    *,
+    title: str = "Probing report",
+    description: str = "",
+    figures: Location | None = None,
+) -> Path:
+    """Write the report. Results of one kind that share an attribute `title` share a section.
+
+    figures: a folder that also gets each figure as PNG, SVG and PDF.
+    """
+    grouped: dict[tuple[str, ...], list[xr.Dataset]] = {}
+    for result in [results] if isinstance(results, xr.Dataset) else results:
+        if result.attrs.get("probe") not in _TITLES:
+            raise InputError("A report is made of the results of probes, such as those of probes.encode.")
+        heading = result.attrs.get("title") or _TITLES[result.attrs["probe"]]
+        shape = [result.attrs["probe"], result.attrs.get("compared", ""), str("inputs" in result.coords)]
+        grouped.setdefault((heading, *shape), []).append(result)
+    sections = [
+        _section(number, key[0], members, figures) for number, (key, members) in enumerate(grouped.items(), 1)
+    ]
+    sources = {
+        result.attrs["dataset"]: json.loads(result.attrs.get("source", "{}"))
+        for members in grouped.values()
+        for result in members
+    }
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("probes", "."), autoescape=True)
+    page = environment.get_template("report.html").render(
+        title=title, description=description, sections=sections, sources=sources
+    )
+    path = Path(path).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(page, encoding="utf-8")
+    return path
+
+
+def _section(number: int, heading: str, results: list[xr.Dataset], folder: Location | None) -> dict[str, Any]:
+    images = {}
+    for kind, figure in all_figures(results).items():
+        rendered = {each: render(figure, each) for each in (FORMATS if folder else ["svg"])}
+        images[kind] = base64.b64encode(rendered["svg"]).decode()
+        for image_format, image in rendered.items() if folder else ():
+            path = Path(folder or "", f"{number}-{results[0].attrs['probe']}-{kind}.{image_format}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(image)
+    return {
+        "heading": heading,
+        "probe": results[0].attrs["probe"],
+        "images": images,
+        "results": map(_details, results),
+    }
+
+
+def _details(result: xr.Dataset) -> dict[str, Any]:
+    attrs = result.attrs
+    return {
+        "attrs": attrs,
+        "split": json.loads(attrs.get("split", "null")),
+        "seeds": json.loads(attrs.get("seeds", "null")),
+        "settings": {
+            key: value
+            for key, value in attrs.items()
+            if key not in ("source", "title") and value not in ("", "[]")
+        },
+        "cautions": list(_cautions(result)),
+        "tables": [
+            {
+                "columns": list(table.columns),
+                "rows": table.head(_TABLE_ROWS).map(_cell).values.tolist(),
+                "total": len(table),
+            }
+            for _, table in tables(result)
+        ],
+    }
+
+
+def _cautions(result: xr.Dataset) -> Iterator[str]:
+    if "left_out" in result:
+        for reason, count in (
+            pd.Series(result["left_out"].values).value_counts().drop("", errors="ignore").items()
+        ):
+            yield f"{count:,} rows were left out: {reason}."
+    columns, rows = result.attrs.get("columns", 0), result.attrs.get("training_rows", 0)
+    if rows < 20 * columns:
+        yield f"There are only {rows:,} training rows for {columns:,} columns, so wide feature sets are undervalued."
+    for name, where in (("largest_units_share", "five units"), ("largest_rows_share", "1% of the rows")):
+        if name in result and (uneven := result[name] > _UNEVEN_SHARE).any():
+            layers = ", ".join(map(str, result["layer"].values[uneven.values].ravel()))
+            yield f"Over half of the variance lies in {where} in layer {layers}; the scores there mostly describe those."
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if pd.isna(value) else f"{value:.0f}" if value.is_integer() else f"{value:.4f}"
+    return str(value)

@@ -1,0 +1,145 @@
+"""A dataset's variables as a probe sees them: numbers that are read in slabs, or labels as codes."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from actstore.digest import digest
+from actstore.errors import InputError
+from actstore.store.dataset import as_labels, holds_labels
+from actstore.store.lazy import StoredRows, stored_rows
+from probes.cache import Cache
+
+_SCAN_ROWS = 16384
+
+
+@dataclass(frozen=True)
+class _Unstored:
+    """Numbers (row, column) in memory, or lazy in some other library."""
+
+    variable: xr.Variable
+
+    @cached_property
+    def key(self) -> str:
+        starts = range(0, self.variable.shape[0], _SCAN_ROWS)
+        return digest([digest(self.variable[start : start + _SCAN_ROWS].values) for start in starts])
+
+    def read_into(self, out: np.ndarray, rows: np.ndarray) -> None:
+        first = rows.min()
+        values = self.variable[first : rows.max() + 1].values
+        for start in range(0, len(rows), 256):  # a small copy stays in the CPU's cache
+            out[start : start + 256] = values[rows[start : start + 256] - first]
+
+
+@dataclass(frozen=True)
+class Numbers:
+    name: str
+    source: StoredRows | _Unstored
+    rows: int
+    columns: np.ndarray  # names
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray) -> "Numbers":
+        return _numbers(name, xr.DataArray(values, dims=("row", "column")))
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    @property
+    def key(self) -> str:
+        return self.source.key
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        out = np.empty((len(rows), self.width), self.dtype)
+        self.source.read_into(out, rows)
+        return out
+
+    def missing(self) -> np.ndarray:
+        """Whether each row holds a value that is not finite."""
+        cache, key = Cache(), digest("missing", self.key)
+        missing = np.empty(self.rows, bool)
+        if not (cache.has(key) and cache.load_into(key, [missing])):
+            for start in range(0, self.rows, _SCAN_ROWS):
+                rows = np.arange(start, min(start + _SCAN_ROWS, self.rows))
+                missing[rows] = ~np.isfinite(self.read(rows)).all(axis=1)
+            cache.save(key, [missing])
+        return missing
+
+    def taken(self, name: str, rows: np.ndarray) -> "Numbers":
+        return replace(Numbers.of(name, self.read(rows)), columns=self.columns)
+
+
+@dataclass(frozen=True)
+class Labels:
+    name: str
+    codes: np.ndarray  # into `columns`; -1 for no label
+    columns: np.ndarray  # the classes, sorted
+
+    @classmethod
+    def of(cls, name: str, values: Any) -> "Labels":
+        codes, distinct = pd.factorize(np.asarray(values, dtype=object))
+        classes, merged = np.unique(np.append(as_labels(distinct), ""), return_inverse=True)
+        return cls(name, (merged - 1).astype(np.int32)[codes], classes[1:])
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.codes, self.width)
+
+    def missing(self) -> np.ndarray:
+        return self.codes < 0
+
+    def taken(self, name: str, rows: np.ndarray) -> "Labels":
+        return Labels(name, self.codes[rows], self.columns)
+
+
+Variable = Numbers | Labels
+
+
+def read_variable(name: str, array: xr.DataArray) -> Variable:
+    if "row" not in array.dims or array.ndim > 2:
+        raise InputError(f"{name!r} has dims {array.dims}. A feature needs (row,) or (row, column).")
+    is_flags = array.dtype == bool and array.ndim == 2
+    return (
+        read_labels(name, array)
+        if holds_labels(name, array.variable) and not is_flags
+        else _numbers(name, array)
+    )
+
+
+_recent_labels: dict[str, Labels] = {}
+
+
+def read_labels(name: str, array: xr.DataArray) -> Labels:
+    """Any values as labels. Stored ones are remembered, since decoding text is slow beside a cached fit."""
+    if array.dims != ("row",):
+        raise InputError(f"{name!r} has dims {array.dims}. Labels need one value for each row.")
+    stored = stored_rows(array.variable)
+    if stored is None:
+        return Labels.of(name, array.values)
+    labels = _recent_labels.get(stored.key) or Labels.of(name, array.values)
+    if len(_recent_labels) >= 16:
+        _recent_labels.clear()
+    _recent_labels[stored.key] = labels
+    return replace(labels, name=name)
+
+
+def _numbers(name: str, array: xr.DataArray) -> Numbers:
+    variable = array.variable
+    source: StoredRows | _Unstored | None = stored_rows(variable) if array.dims[0] == "row" else None
+    if array.ndim == 1:
+        columns = np.array([""], dtype=object)
+        source = source or _Unstored(xr.Variable(("row", "column"), variable.values[:, None]))
+    else:
+        columns = as_labels(array[next(dim for dim in array.dims if dim != "row")].values)
+        source = source or _Unstored(variable.transpose("row", ...))
+    return Numbers(name, source, array.sizes["row"], columns, np.result_type(variable.dtype, np.float32))
