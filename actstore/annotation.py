@@ -44,7 +44,7 @@ def add_features(
         for source in sources:
             done: dict[str, Group] = {}  # by plan: models on the same rows share their features
             for group in extracted:
-                plan = group.manifest().recipe["plan"]
+                plan = _rows_key(group.manifest())
                 _add(store, group, source, done.get(plan), overwrite, executor)
                 done[plan] = group
     return store
@@ -59,6 +59,11 @@ def available_sources(features: Sequence[str | FeatureSource]) -> list[FeatureSo
     return sources
 
 
+def _rows_key(manifest: Manifest) -> str:
+    """Equal for datasets that have the same rows of the same corpus."""
+    return digest(manifest.notes["corpus"], manifest.recipe["plan"])
+
+
 def _add(
     store: Store,
     group: Group,
@@ -70,7 +75,7 @@ def _add(
     manifest, variables = group.manifest(), source.variables()
     recipe = {**source.recipe(), "variables": list(variables)}
     _make_room(group, manifest, source.name, recipe, overwrite)
-    fingerprint = digest(manifest.recipe["plan"], recipe)
+    fingerprint = digest(_rows_key(manifest), recipe)
     arrays = {name: _lay_out(group, name, variables[name], source.name, fingerprint) for name in variables}
     missing = {
         block: [0] for block in sorted({block for array in arrays.values() for block in array.missing()})

@@ -19,17 +19,22 @@ _LOOPBACK_ONLY = {
 }
 
 
-def connect(address: str | None = None, *, cpus: int | None = None, gpus: int | None = None) -> RayExecutor:
+def connect(
+    address: str | None = None, *, cpus: int | None = None, gpus: int | None = None, lazy: bool = False
+) -> RayExecutor:
     """An executor on an embedded Ray, or on the cluster at `address` ("auto" or "host:6379").
 
-    Ray starts with the first task, so a run with nothing to do never waits for it, and stops when the
-    executor is shut down. `cpus` and `gpus` limit the embedded Ray.
+    An embedded Ray stops when the executor is shut down; `cpus` and `gpus` limit it. With `lazy`, Ray
+    starts with the first task, so that a run with a mistake or with nothing to do never waits for it.
     """
     if address is not None and (cpus or gpus is not None):
         raise ActstoreError(
             "A cluster has its own CPUs and GPUs. Give cpus and gpus only without an address."
         )
-    return RayExecutor(_embedded(cpus or cores(), gpus) if address is None else _joined(address))
+    executor = RayExecutor(_embedded(cpus or cores(), gpus) if address is None else _joined(address))
+    if not lazy:
+        executor.start()
+    return executor
 
 
 @contextmanager
@@ -65,8 +70,9 @@ def _session(address: str, **options: Any) -> Iterator[None]:
     if ray.is_initialized():
         raise ActstoreError("This process is connected to Ray already. Shut that connection down first.")
     # Ray reads its authentication settings once, and an earlier session may have had others.
-    ray._raylet.Config.initialize("")
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+    core: Any = ray._raylet
+    core.Config.initialize("")
+    core.AuthenticationTokenLoader.instance().reset_cache()
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         yield

@@ -29,8 +29,8 @@ class RayExecutor(Executor):
         self._is_shut_down = False
         self._running: set[Future[Any]] = set()
 
-    @property
-    def _ray(self) -> Any:
+    def start(self) -> Any:
+        """Connect, unless that is done, and return the `ray` module."""
         with self._lock:
             if self._is_shut_down:
                 raise RuntimeError("This executor has been shut down.")
@@ -47,19 +47,19 @@ class RayExecutor(Executor):
 
     @property
     def slots(self) -> int:
-        return max(1, int(self._ray.cluster_resources().get("CPU", 1)))
+        return max(1, int(self.start().cluster_resources().get("CPU", 1)))
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         return self._submit(partial(fn, *args, **kwargs), gpus=0)
 
     def on_gpus(self) -> Executor:
-        gpus = int(self._ray.cluster_resources().get("GPU", 0))
+        gpus = int(self.start().cluster_resources().get("GPU", 0))
         if not gpus:
             raise ActstoreError("This Ray has no GPU. Use device 'cpu'.")
         return _Submitter(partial(self._submit, gpus=1), slots=gpus)
 
     def _submit(self, work: Callable[[], Any], gpus: int) -> Future[Any]:
-        ray = self._ray
+        ray = self.start()
         reference = self._task.options(num_cpus=1, num_gpus=gpus, max_retries=RETRIES).remote(
             1, not gpus, work
         )
@@ -86,7 +86,7 @@ class RayExecutor(Executor):
     @contextmanager
     def workers(self, needs: Needs) -> Iterator[Executor]:
         """One actor for each GPU, or a few that share the CPUs. They end with the block."""
-        ray = self._ray
+        ray = self.start()
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         count, cpus, gpus = size_actors(nodes, needs)
         actor_class = ray.remote(Worker).options(
@@ -106,7 +106,7 @@ class RayExecutor(Executor):
 
         threads = ThreadPoolExecutor(len(actors))
         try:
-            yield _Submitter(partial(threads.submit, run), slots=len(actors))
+            yield _Submitter(lambda work: threads.submit(run, work), slots=len(actors))
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
             for actor in actors:

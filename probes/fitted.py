@@ -81,7 +81,7 @@ def _apply(fit: xr.Dataset, inputs: Sequence[Variable], rows: np.ndarray) -> xr.
 
 
 def _match(fit: xr.Dataset, variable: Variable) -> tuple[np.ndarray, np.ndarray]:
-    """The variable's columns, and the probe's inputs that they are. A class new to the probe has no weight."""
+    """The variable's columns, and the probe's inputs that they are. A new class has no weight."""
     own = np.flatnonzero(fit["input_variable"].values == variable.name)
     names = fit["input_column"].values[own]
     is_labels = isinstance(variable, Labels)

@@ -111,11 +111,11 @@ def _cautions(result: xr.Dataset) -> Iterator[str]:
             yield f"{count:,} rows were left out: {reason}."
     columns, rows = result.attrs.get("columns", 0), result.attrs.get("training_rows", 0)
     if rows < 20 * columns:
-        yield f"There are only {rows:,} training rows for {columns:,} columns, so wide feature sets are undervalued."
+        yield f"With only {rows:,} training rows for {columns:,} columns, wide feature sets are undervalued."
     for name, where in (("largest_units_share", "five units"), ("largest_rows_share", "1% of the rows")):
         if name in result and (uneven := result[name] > _UNEVEN_SHARE).any():
             layers = ", ".join(map(str, result["layer"].values[uneven.values].ravel()))
-            yield f"Over half of the variance lies in {where} in layer {layers}; the scores there mostly describe those."
+            yield f"In layer {layers}, {where} hold over half of the variance and so dominate the scores."
 
 
 def _cell(value: Any) -> str:

@@ -27,7 +27,7 @@ def save(result: xr.Dataset, path: Location) -> list[Path]:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as staging:  # a reader never sees half
             staged, plain = Path(staging, "new"), _text_as_objects(result).drop_encoding()
             plain = plain.assign_attrs(digest=_content_digest(plain), order=json.dumps(list(plain)))
-            plain.to_zarr(staged, zarr_format=3, consolidated=False)
+            plain.to_zarr(staged, zarr_format=3, consolidated=False, write_empty_chunks=True)
             if path.exists():
                 path.rename(Path(staging, "old"))
             staged.rename(path)

@@ -86,9 +86,9 @@ def draw_sample(dataset: xr.Dataset, split: Split, variables: Iterable[Variable]
     if len(test_groups) < 2 or len(np.unique(fold[fold >= 0])) < split.folds:
         training_groups = len(np.unique(assignment.group[fold >= 0]))
         raise InputError(
-            f"Too few groups: splitting by {assignment.settings['group'] or 'row'} leaves {training_groups} to "
-            f"fill {split.folds} training folds and {len(test_groups)} to test on, where 2 are needed. {lack} "
-            "Use more data, a finer group, fewer folds or a larger test share.".replace("  ", " ")
+            f"Too few groups: splitting by {assignment.settings['group'] or 'row'} leaves {training_groups} "
+            f"to fill {split.folds} training folds, and {len(test_groups)} to test on where 2 are needed. "
+            f"Use more data, a finer group, fewer folds or a larger test share. {lack}".strip()
         )
     if lack:
         message = f"{lack} They are left out of every fit; see the result's `left_out`."

@@ -1,4 +1,4 @@
-"""Scaling, fitted once on all training rows: numbers are z-scored, and K classes are one-hot times sqrt(K)."""
+"""Scaling from all training rows: numbers are z-scored, and K classes are one-hot times sqrt(K)."""
 
 from dataclasses import dataclass
 

@@ -1,9 +1,11 @@
 """Sufficient statistics: one streaming pass gives, for each cell of a sample, all that ridge needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from operator import call
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from probes.sample import Sample
 from probes.table import Batch, Table, check_size
 
 _SLAB_BYTES = 100e6
+_SLAB_ROWS = (8192, 65536)  # the fewest and the most
 _TILE_ROWS = 2048
 _VERSION = 1  # of the cache entries
 LARGEST_ROWS = 0.01
@@ -41,7 +44,8 @@ def gather(
 
     def empty(right: Table) -> Products:
         cross = np.zeros((cells, left.width, right.width), dtype)
-        return Products(cross, *np.zeros((2, cells, right.width)), np.zeros(right.width), np.zeros(1))
+        sums, squares = np.zeros((2, cells, right.width))
+        return Products(cross, sums, squares, np.zeros(right.width), np.zeros(1))
 
     def entries(right: Table, products: Products) -> Iterator[tuple[str, list[np.ndarray]]]:
         """An entry for each pair of variables, so that any subset of either table finds its own."""
@@ -97,20 +101,23 @@ class _Pass:
             products.shift[:] = self.left_shift if table is self.left else table.shift(self.sample)
         self._row_bytes = max(table.numeric_width * table.dtype.itemsize for table, _ in rights)
         widest = max(self._row_bytes, self.left.numeric_width * self.dtype.itemsize, 1)
-        slabs = list(self.sample.slabs(int(np.clip(_SLAB_BYTES / widest, 8192, 65536))))
+        slabs = list(self.sample.slabs(int(np.clip(_SLAB_BYTES / widest, *_SLAB_ROWS))))
+        is_gram = any(table is self.left for table, _ in rights)
         crosses = [self.device.put(products.cross) for _, products in rights]
         with np.errstate(invalid="ignore", over="ignore"):
             batch = self._read_left(slabs[0])
             for index, rows in enumerate(slabs):
-                tasks = [partial(self._read_left, following) for following in slabs[index + 1 : index + 2]]
+                # The next slab of the left table is read alongside, as one more task.
+                reads = [partial(self._read_left, following) for following in slabs[index + 1 : index + 2]]
                 adds = [
                     partial(self._add, rows, batch, *right, cross)
                     for right, cross in zip(rights, crosses, strict=True)
                 ]
-                if len(adds) == 1:  # one product is best left to a threaded BLAS
-                    adds[0]()
-                    adds = []
-                batch = (thread_map(lambda task: task(), tasks + adds) or [batch])[0]
+                tasks: list[Callable[[], Any]] = [*reads, *adds]
+                # A few products are best left to a threaded BLAS.
+                batch = (
+                    [task() for task in tasks] if is_gram or len(adds) == 1 else thread_map(call, tasks)
+                )[0]
         for (table, products), cross in zip(rights, crosses, strict=True):
             table.check_finite(products.squares)
             if self.device.is_gpu:

@@ -13,7 +13,7 @@ e$,a$ AH,i$ IY,o$ OW,ce$ S,ge$ JH,le$ AH L,ed$ D,es$ Z,ous$ AH S,ness$ N AH S,le
 0 Z IH R OW,1 W AH N,2 T UW,3 TH R IY,4 F AO R,5 F AY V,6 S IH K S,7 S EH V AH N,8 EY T,9 N AY N
 """
 # Letters to phones; "$" is the end of the word.
-_RULES = {letters: phones for letters, *phones in map(str.split, _SPELLINGS.split(","))} | {"$": []}
+_RULES = {letters: phones for letters, *phones in map(str.split, ["$", *_SPELLINGS.split(",")])}
 _SHORTEST_PIECE = 4  # shorter dictionary entries are mostly abbreviations
 _LONGEST_PIECE = 24
 

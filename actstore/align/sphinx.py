@@ -48,7 +48,8 @@ class SphinxAligner:
             raise UtteranceError(
                 f"it lasts {duration:.0f} s, over the aligner's {LONGEST_SECONDS} s; split it"
             )
-        words, phones = [], []
+        words: list[tuple[float, float, int, int]] = []
+        phones = []
         for entry in self._decode([word for word, _ in spoken], samples):
             if entry.name[0] in "<[":  # silence or noise
                 continue

@@ -1,4 +1,4 @@
-"""What extraction needs from a model: a light description that plans rows, and a runner that holds weights."""
+"""A model in two parts: a light description that plans rows, and a runner that holds the weights."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

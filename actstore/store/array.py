@@ -68,6 +68,7 @@ class BlockArray:
         except StoreError:
             pass
         import zarr
+        from zarr.codecs import Crc32cCodec
 
         self.folder.remove()
         zarr.create_array(
@@ -75,7 +76,7 @@ class BlockArray:
             shape=self.shape,
             dtype=str if self.dtype.kind == "O" else self.dtype,
             chunks=(1,) * self.row_axis + self.block_shape,
-            compressors=zarr.codecs.Crc32cCodec(),
+            compressors=Crc32cCodec(),
             fill_value=fill_value(self.dtype),
             dimension_names=self.dims,
             attributes=self.attrs,

@@ -82,7 +82,7 @@ class Group:
 
     def faults(self) -> list[str]:
         """Read everything, and say what is missing, damaged, stale or unfinished."""
-        found = []
+        found: list[str] = []
         try:
             manifest = self.manifest()
         except StoreError as error:

@@ -60,6 +60,8 @@ class _Reader(BackendArray):
         return self
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        if not isinstance(key, indexing.VectorizedIndexer):
+            return self._read(key.tuple)
         support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 
@@ -81,9 +83,9 @@ class _Reader(BackendArray):
 
 
 def lazy_variable(array: BlockArray) -> xr.Variable:
-    data = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Reader(array)))
+    lazy: Any = indexing.LazilyIndexedArray(_Reader(array))
     attrs = {name: value for name, value in array.attrs.items() if name != "fingerprint"}
-    return xr.Variable(array.dims, data, attrs)
+    return xr.Variable(array.dims, indexing.CopyOnWriteArray(lazy), attrs)
 
 
 def stored_rows(variable: xr.Variable) -> StoredRows | None:

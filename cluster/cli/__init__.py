@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: log.warning("Warning: %s", message)  # type: ignore[misc]
+            warnings.showwarning = lambda message, *_: log.warning("Warning: %s", message)
             return getattr(commands, options.pop("command"))(**options) or 0
     except BrokenPipeError:  # as in `actstore info STORE | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

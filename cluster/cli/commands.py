@@ -18,7 +18,7 @@ _DEMO_STUDY = Path(cluster.__file__).with_name("demo") / "study.yaml"
 def _executor(options: dict[str, Any]) -> AbstractContextManager[Executor | None]:
     """Takes the options that say where to run."""
     address, no_ray = options.pop("address", None), options.pop("no_ray", False)
-    return nullcontext() if no_ray else cluster.connect(address)
+    return nullcontext() if no_ray else cluster.connect(address, lazy=True)
 
 
 def run(study: str | Path, **options: Any) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
 import xarray as xr
 
 import probes
@@ -39,7 +40,7 @@ def _tables(result: xr.Dataset) -> list[str]:
         score = result[name]
         if score.ndim != 2 or score.isnull().all():
             continue
-        values = score.to_pandas().dropna(axis=1, how="all")
+        values = pd.DataFrame(score.to_pandas()).dropna(axis=1, how="all")
         if name == "gap":
             values = values.drop(columns="none")
         table = values.map("{:.4f}".format)

@@ -113,29 +113,27 @@ def curve(
 
 def heat_map(axes: Axes, values: xr.DataArray, scale: str, **options: Any) -> None:
     """Rows and columns are the two dims. Small maps have their numbers written in."""
-    image = axes.imshow(
-        values.values, **{"cmap": "cividis", "aspect": "auto", "interpolation": "nearest"} | options
-    )
+    image = axes.imshow(values.values, cmap="cividis", aspect="auto", interpolation="nearest", **options)
     for dim, axis in zip(values.dims, (axes.yaxis, axes.xaxis), strict=True):
         labels = [str(label) for label in values[dim].values]
         step = math.ceil(len(labels) / (40 if axis is axes.yaxis else 20))
         slanted = axis is axes.xaxis and max(map(len, labels)) > 3
-        turn = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+        turn: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
         axis.set_ticks(range(0, len(labels), step), labels[::step], fontsize=8, **turn)
         axis.set_label_text(str(dim).replace("_", " ").capitalize())
     if values.shape[1] <= 8 and values.shape[0] <= 20:
         for (row, column), value in np.ndenumerate(values.values):
             if np.isfinite(value):
-                ink = "black" if image.norm(value) > 0.55 else "white"
+                ink = "black" if np.asarray(image.norm(value)) > 0.55 else "white"
                 axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=ink, fontsize=7.5)
     axes.figure.colorbar(image, ax=axes, label=scale)
 
 
 def one_legend(figure: Figure) -> Figure:
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     room = int(figure.get_figwidth() / (0.8 + 0.075 * max(map(len, entries), default=0)))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=max(1, room))
+    figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=max(1, room))
     return figure

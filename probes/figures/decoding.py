@@ -79,7 +79,7 @@ def _breakdown(results: Results) -> Figure:
     for panel, result in zip(axes[0], results, strict=True):
         scores = result["by_macro_f1"].fillna(result["by_r2"])
         scale = " or ".join(METRIC_NAMES[name] for name in ("macro_f1", "r2") if result[name].notnull().any())
-        first = scores.dims[0]
+        first = str(scores.dims[0])
         if result.sizes["target"] == 1:
             scores, scale = scores.squeeze("target"), f"{scale} of {result['target'].item()}"
         else:

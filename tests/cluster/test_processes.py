@@ -1,0 +1,141 @@
+"""The command as a real process, with its own embedded Ray."""
+
+import ipaddress
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import actstore
+from tests.samples import DEMO_CORPUS, files_of
+
+COMMAND = str(Path(sys.executable).with_name("actstore"))
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def watch(process, until):
+    """The process's descendants and the addresses that they used, up to when `until()` holds."""
+    family, addresses, deadline = set(), set(), time.monotonic() + 240
+    while not until():
+        assert time.monotonic() < deadline
+        with suppress(psutil.Error):
+            family.update(psutil.Process(process.pid).children(recursive=True))
+            for member in family:
+                with suppress(psutil.Error):
+                    addresses.update(
+                        end.ip for each in member.net_connections() for end in (each.laddr, each.raddr) if end
+                    )
+        time.sleep(0.05)
+    return family, addresses
+
+
+def assert_all_ended(family):
+    _, alive = psutil.wait_procs(family, timeout=30)
+    assert [each.cmdline() for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_ray_keeps_to_loopback_leaves_home_alone_and_stops(small_corpus, speech_model, tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    command = [COMMAND, "extract", small_corpus, tmp_path / "a.zarr", "--model", speech_model]
+    process = subprocess.Popen(command, env=environment | {"HOME": str(home)})
+    family, addresses = watch(process, until=lambda: process.poll() is not None)
+    assert process.returncode == 0
+    assert addresses
+    assert all(map(is_loopback, addresses))
+    assert list(home.iterdir()) == []
+    assert_all_ended(family)
+
+
+def test_ray_tries_no_outside_address(tmp_path):
+    """Traced inside a network namespace with no way out, so that a failure reaches nobody."""
+    if not all(map(shutil.which, ["strace", "unshare", "ip"])) or subprocess.call(["unshare", "-rn", "true"]):
+        pytest.skip("needs strace, ip and network namespaces")
+    script = "import cluster, time\nwith cluster.connect() as ray: ray.submit(time.sleep, 3).result()"
+    traced = 'ip link set lo up && exec strace -f --seccomp-bpf -e trace=connect,bind,sendto -o "$@"'
+    subprocess.run(
+        ["unshare", "-rn", "sh", "-c", traced, "-", tmp_path / "trace", sys.executable, "-c", script],
+        check=True,
+    )
+    trace = (tmp_path / "trace").read_text()
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(.*?)"', trace))
+    assert addresses
+    assert all(map(is_loopback, addresses))
+    assert "htons(53)" not in trace
+
+
+def test_a_killed_run_resumes_to_the_same_store(speech_model, tmp_path):
+    def command(name):
+        return [
+            COMMAND,
+            "extract",
+            DEMO_CORPUS,
+            tmp_path / name,
+            "--model",
+            speech_model,
+            "--per-utterance",
+            "all",
+        ]
+
+    process, journal = (
+        subprocess.Popen(command("killed.zarr")),
+        tmp_path / "killed.zarr/speech/activations/journal",
+    )
+    family, _ = watch(
+        process, until=lambda: len(list(journal.glob("*.json"))) >= 5 or process.poll() is not None
+    )
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    for member in family:  # Ray's idle agents take a minute to leave; all that writes must go at once
+        with suppress(psutil.Error):
+            if "Agent" in "".join(member.cmdline()[:1]):
+                member.kill()
+    assert_all_ended(family)
+    assert not actstore.open(tmp_path / "killed.zarr").info()["datasets"]["speech"]["complete"]
+    for name in ("killed.zarr", "whole.zarr"):
+        subprocess.run(command(name), check=True)
+    assert files_of(tmp_path / "killed.zarr") == files_of(tmp_path / "whole.zarr")
+
+
+def test_each_actor_sees_only_its_own_gpu():
+    script = """
+import os, time, cluster
+from actstore.work import Needs
+
+def visible(_=None):
+    time.sleep(1)
+    return os.environ["CUDA_VISIBLE_DEVICES"]
+
+with cluster.connect(cpus=2, gpus=2) as ray:
+    with ray.workers(Needs(jobs=6, memory=1)) as actors:
+        print(sorted(set(actors.map(visible, range(6)))))
+    print(len(ray.on_gpus().submit(visible).result()), repr(ray.submit(visible).result()))
+with cluster.connect() as again:
+    print(again.submit(abs, -1).result())
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    output = subprocess.run(
+        [sys.executable, "-c", script], env=environment, check=True, stdout=subprocess.PIPE, text=True
+    )
+    assert output.stdout.splitlines() == ["['0', '1']", "1 ''", "1"]
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, cluster.cli; cluster.cli.build_parser().format_help(); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], check=True, capture_output=True, text=True
+    ).stdout.split()
+    assert not {"numpy", "xarray", "torch", "ray"}.intersection(loaded)
