@@ -14,6 +14,7 @@ from actstore.errors import InputError
 
 DEFAULT_GIGABYTES = 10
 _SUFFIX = ".statistics"
+_VERSION = 1  # raise it whenever an entry would be computed differently
 
 
 class Cache:
@@ -77,4 +78,4 @@ class Cache:
                     path.unlink()
 
     def _path(self, key: str) -> Path:
-        return self.folder / f"{key}{_SUFFIX}"
+        return self.folder / f"{key}.{_VERSION}{_SUFFIX}"

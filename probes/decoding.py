@@ -142,6 +142,10 @@ def _control_task(target: Variable, types: Labels, sample: Sample) -> Variable:
 
 def _target_scaling(target: Variable, sample: Sample, scale: bool) -> Scaling:
     table = Table([target])
+    if isinstance(target, Labels):
+        return Scaling.from_counts(
+            table, np.bincount(target.codes[sample.training_rows], None, target.width), scale
+        )
     (margins,) = gather(Table([]), [table], sample, np.dtype(float), Device())
     return Scaling.from_products(table, margins, sample, scale)
 

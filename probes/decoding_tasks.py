@@ -33,6 +33,16 @@ Fitted = tuple[Callable[[np.ndarray], np.ndarray], float]
 """A map from raw inputs to class scores or numbers, and its penalty."""
 
 
+def _all_at_once(probes: list[Any]) -> Callable[[np.ndarray], list[np.ndarray]]:
+    """Each probe's output. Linear probes share one product."""
+    if not all(isinstance(probe, Linear) for probe in probes):
+        return lambda inputs: [probe(inputs) for probe in probes]
+    joined = Linear(np.hstack([each.weights for each in probes]), np.hstack([each.offset for each in probes]))
+    return lambda inputs: np.hsplit(
+        joined(inputs), np.cumsum([len(each.offset) for each in probes[:-1]], dtype=int)
+    )
+
+
 @dataclass(frozen=True)
 class DecodingTask:
     targets: list[Variable]
@@ -54,18 +64,19 @@ class DecodingTask:
             else self._estimator
         )
         fitted = fit(inputs)
+        predict = _all_at_once([probe for probe, _ in fitted])
         outcomes: list[list[np.ndarray]] = [[] for _ in self.targets]
         test_rows = self.sample.test_rows
         for rows in np.split(test_rows, range(_BATCH_ROWS, len(test_rows), _BATCH_ROWS)):
             matrix = inputs.matrix(rows).astype(float)
             inputs.check_finite(matrix.sum(0))
-            for target, scaling, (probe, _), outcome in zip(
-                self.targets, self.scalings, fitted, outcomes, strict=True
+            for target, scaling, output, outcome in zip(
+                self.targets, self.scalings, predict(matrix), outcomes, strict=True
             ):
                 if isinstance(target, Labels):
-                    outcome.append(probe(matrix).argmax(1).astype(np.int32))
+                    outcome.append(output.argmax(1).astype(np.int32))
                 else:
-                    outcome.append((((probe(matrix) - target.read(rows)) * scaling.factor) ** 2).sum(1))
+                    outcome.append((((output - target.read(rows)) * scaling.factor) ** 2).sum(1))
         return [
             TargetFit(
                 np.concatenate(outcome),

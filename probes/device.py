@@ -58,13 +58,26 @@ class Device:
             return np.zeros(shape, dtype)
         return self.xp.zeros(shape, dtype=getattr(self.xp, np.dtype(dtype).name), device=self.torch_name)
 
-    def sum_by_label(self, codes: np.ndarray, classes: int, values: Array) -> Array:
-        """The product of a one-hot matrix, transposed, with `values`. Row i has ones at `codes[i]`."""
-        rows, ones = codes.shape
-        if self.name == "cpu":
-            parts = np.ones(codes.size, values.dtype), codes.ravel(), np.arange(0, codes.size + 1, ones)
-            return scipy.sparse.csc_array(parts, shape=(classes, rows)) @ values
-        sums = values.new_zeros((classes, values.shape[1]))
-        for column in codes.T:  # unlike index_add_, this adds in a fixed order on a GPU
-            sums.index_put_((self.put(column.astype(np.int64)),), values, accumulate=True)
+
+class LabelSums:
+    """Sums rows for each class that occurs: a one-hot matrix, transposed, times the rows.
+
+    Row i belongs to each of the classes `codes[i]`.
+    """
+
+    def __init__(self, codes: np.ndarray, dtype: np.dtype, device: Device) -> None:
+        classes, places = np.unique(codes, return_inverse=True)
+        self.classes, self._device = classes.astype(np.int64), device
+        if device.name == "cpu":
+            parts = np.ones(codes.size, dtype), places.ravel(), np.arange(0, codes.size + 1, codes.shape[1])
+            self._matrix = scipy.sparse.csc_array(parts, shape=(len(classes), len(codes))).tocsr()
+        else:
+            self._places = device.put(places.reshape(codes.shape).T.copy())
+
+    def __call__(self, values: Array) -> Array:
+        if self._device.name == "cpu":
+            return self._matrix @ values
+        sums = values.new_zeros((len(self.classes), values.shape[1]))
+        for places in self._places:  # unlike index_add_, this adds in a fixed order on a GPU
+            sums.index_put_((places,), values, accumulate=True)
         return sums

@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from actstore.digest import digest
 from actstore.work import thread_map
 from probes.banded import fit_banded
+from probes.cache import Cache
 from probes.device import Device
 from probes.estimators import fit_estimator
 from probes.ridge import Linear, Ridge, Target
 from probes.sample import Sample
 from probes.scaling import Scaling
-from probes.statistics import Products, gather
+from probes.statistics import gather
+from probes.streaming import Products
 from probes.table import Table
 from probes.variables import Numbers
 
@@ -81,7 +84,7 @@ class RidgeTask(EncodingTask):
         )
         targets = thread_map(lambda each: Target(each, sample.folds, device), products)
         subsets = [ridge.varying(self._columns(bands)) for bands in self.subsets]
-        alphas = ridge.choose_alphas(targets, subsets, self.alphas)
+        alphas = self._choose_alphas(ridge, targets, subsets, layers)
         crosses = thread_map(lambda target: ridge.moments(target)[0], targets)
 
         def fit(index: int) -> list[SubsetFit]:
@@ -110,8 +113,35 @@ class RidgeTask(EncodingTask):
                 for number, target in enumerate(targets)
             ]
 
-        by_layer = zip(*thread_map(fit, range(len(subsets))), strict=True)
-        return [LayerFit.of(list(fits), each, sample) for fits, each in zip(by_layer, products, strict=True)]
+        order = np.argsort([-len(columns) for columns in subsets])  # the longest fits first
+        fits = thread_map(fit, order)
+        by_layer = zip(*(fits[place] for place in np.argsort(order)), strict=True)
+        return [
+            LayerFit.of(list(found), each, sample) for found, each in zip(by_layer, products, strict=True)
+        ]
+
+    def _choose_alphas(
+        self, ridge: Ridge, targets: list[Target], subsets: list[np.ndarray], layers: list[Numbers]
+    ) -> np.ndarray:
+        """Validation is most of a cached fit's time, and every question asks for the full probe again."""
+        cache, chosen = Cache(), np.empty((len(subsets), len(layers)))
+        if not cache.limit:
+            return ridge.choose_alphas(targets, subsets, self.alphas)
+        context = (
+            "alphas",
+            self.sample.key,
+            self.alphas.tolist(),
+            self.scale,
+            [layer.key for layer in layers],
+        )
+        inputs = [variable.key for variable in self.features.variables]
+        keys = [digest(context, inputs, columns) for columns in subsets]
+        new = [index for index, key in enumerate(keys) if not cache.load_into(key, [chosen[index]])]
+        chosen[new] = ridge.choose_alphas(targets, [subsets[index] for index in new], self.alphas)
+        for index in new:
+            cache.save(keys[index], [chosen[index]])
+        cache.trim()
+        return chosen
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,22 @@ All targets share two products with the inputs in each step. Three things keep t
 
 import warnings
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress, pairwise
 
 import numpy as np
 import scipy.linalg
 
+from actstore.work import cores, thread_map
 from probes.device import Array, Device
 from probes.ridge import Linear
 
 MAX_STEPS = 1000
-_TOLERANCE = 1e-8  # the drop in loss, for each row, that a further step must promise
+_TOLERANCE = 3e-8  # the drop in loss, for each row, that a further step must promise
 _MEMORY = 20
 _CURVATURE_ROWS = 4096
+_TILE_ROWS = 1024
+_LANES = 16  # a product is fastest when its columns fill whole vector registers
 
 
 class NotConvergedWarning(UserWarning):
@@ -46,31 +50,47 @@ def fit_logistic(inputs: Array, problems: Sequence[Problem], device: Device) -> 
     curvature = device.put(np.append(device.get(values).clip(0), rows))  # the intercept comes last
     searches = [_Search(problem, curvature, inputs.dtype, device) for problem in problems]
 
-    def split(stacked: Array, active: list[_Search]) -> list[Array]:
-        ends = np.cumsum([len(search.point) for search in active])
-        return [stacked[end - len(search.point) : end] for search, end in zip(active, ends, strict=True)]
+    # BLAS threads share out such thin products badly, so each core takes some rows instead.
+    edges = np.linspace(0, rows, (1 if device.is_gpu else min(cores(), rows)) + 1).astype(int)
+    tile_rows = rows if device.is_gpu else _TILE_ROWS
+    parts = [slice(*edge) for edge in pairwise(edges)]
+
+    def gradients(residuals: Array) -> Array:
+        slopes = sum(thread_map(lambda part: residuals[:, part] @ inputs[part], parts))
+        sums = xp.sum(residuals, axis=1, dtype=xp.float64)[:, None]
+        return xp.concat([device.cast(slopes, np.float64) @ basis, sums], axis=1)
+
+    def changes(directions: Array) -> Array:
+        count = len(directions)
+        weights = device.zeros((len(basis), -(-count // _LANES) * _LANES))
+        weights[:, :count] = basis @ directions[:, :-1].T
+        weights = device.cast(weights, inputs.dtype)
+        intercepts = device.cast(directions[:, -1:], inputs.dtype)
+        found = xp.empty((count, rows), dtype=inputs.dtype, device=inputs.device)
+
+        def fill(part: slice) -> None:
+            for start in range(part.start, part.stop, tile_rows):
+                tile = slice(start, min(start + tile_rows, part.stop))
+                found[:, tile] = (inputs[tile] @ weights)[:, :count].T + intercepts
+
+        thread_map(fill, parts)
+        return found
+
+    def going_on(
+        active: list[_Search], move: Callable[[_Search, Array], bool], stacked: Array
+    ) -> list[_Search]:
+        """Give each search its own rows of `stacked`, and keep those that are not done."""
+        starts = np.cumsum([0, *(len(search.point) for search in active)])
+        kept = thread_map(lambda i: move(active[i], stacked[starts[i] : starts[i + 1]]), range(len(active)))
+        return list(compress(active, kept))
 
     active = [search for search in searches if len(search.point)]
     for _ in range(MAX_STEPS):
+        if active:
+            active = going_on(active, _Search.aim, gradients(xp.concat([each.residual for each in active])))
         if not active:
             break
-        residuals = xp.concat([search.residual for search in active])
-        slopes = device.cast(residuals @ inputs, np.float64) @ basis
-        gradients = xp.concat([slopes, device.cast(xp.sum(residuals, axis=1), np.float64)[:, None]], axis=1)
-        active = [
-            search
-            for search, gradient in zip(active, split(gradients, active), strict=True)
-            if search.aim(gradient)
-        ]
-        if active:
-            directions = xp.concat([search.direction for search in active])
-            changes = device.cast(directions[:, :-1] @ basis.T, inputs.dtype) @ inputs.T
-            changes += device.cast(directions[:, -1:], inputs.dtype)
-            active = [
-                search
-                for search, change in zip(active, split(changes, active), strict=True)
-                if search.step(change)
-            ]
+        active = going_on(active, _Search.step, changes(xp.concat([each.direction for each in active])))
     if active:
         message = f"{len(active)} logistic fits had not converged after {MAX_STEPS} steps. Use a smaller C."
         warnings.warn(message, NotConvergedWarning, stacklevel=2)
@@ -150,7 +170,7 @@ class _Search:
             logits = self.logits + size * change
             self._evaluate(logits)
             slope = _dot(self.residual, change) + _dot(self.point + size * self.direction, penalised)
-            if 0.6 * start <= slope <= -0.3 * start:
+            if abs(slope) <= -0.2 * start:
                 self.moved, self.logits = size * self.direction, logits
                 self.point = self.point + self.moved
                 return True

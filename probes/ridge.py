@@ -10,6 +10,7 @@ so one eigendecomposition serves every alpha and every target, and no alpha touc
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from actstore.work import thread_map
 from probes.device import Array, Device
 from probes.sample import Sample
 from probes.scaling import Scaling
-from probes.statistics import Products
+from probes.streaming import Products
 
 ALPHAS = tuple(float(f"1e{power}") for power in range(-3, 6))
 _NULL_EIGENVALUE = 2e-14  # of the largest: below this, float64 cannot tell an eigenvalue from 0
@@ -92,7 +93,7 @@ class Ridge:
 
     def scaled(self, gram: Array, columns: np.ndarray) -> Array:
         index, factor = self.device.put(columns), self.device.put(self.scaling.factor[columns])
-        return gram[index[:, None], index] * factor * factor[:, None]
+        return gram[index][:, index] * factor * factor[:, None]
 
     def decompose(self, gram: Array, columns: np.ndarray) -> tuple[Array, Array]:
         """Eigenvalues (r,) and eigenvectors (r, columns) that take unscaled statistics.
@@ -110,35 +111,41 @@ class Ridge:
     ) -> np.ndarray:
         """For each subset of columns and each target, the alpha with the least validation error."""
         errors = np.zeros((len(subsets), len(targets), len(alphas)))
-        for fold in range(self.sample.folds) if len(alphas) > 1 else ():
-            errors += self._validation_errors(targets, subsets, alphas, fold)
+        folds = range(self.sample.folds if len(alphas) > 1 and subsets else 0)
+        pairs = list(product(folds, targets))
+        moments = dict(
+            zip(pairs, thread_map(lambda pair: self.moments(pair[1], pair[0]), pairs), strict=True)
+        )
+
+        def validate(case: tuple[int, int]) -> np.ndarray:
+            subset, fold = case
+            return self._validation_errors(
+                [moments[fold, each] for each in targets], subsets[subset], alphas, fold
+            )
+
+        cases = sorted(product(range(len(subsets)), folds), key=lambda case: -len(subsets[case[0]]))
+        for (subset, _), found in zip(cases, thread_map(validate, cases), strict=True):
+            errors[subset] += found
         return np.asarray(alphas[::-1][errors[..., ::-1].argmin(-1)])  # ties go to the larger
 
     def _validation_errors(
-        self, targets: Sequence[Target], subsets: Sequence[np.ndarray], alphas: np.ndarray, fold: int
+        self, moments: list[list[Array]], columns: np.ndarray, alphas: np.ndarray, fold: int
     ) -> np.ndarray:
-        """(subsets, targets, alphas), without the term that no alpha changes."""
-        device, xp = self.device, self.device.xp
-        (fitted_gram, held_gram), *moments = thread_map(
-            lambda each: self.moments(each, fold), [self.gram, *targets]
-        )
-
-        def errors_of(columns: np.ndarray) -> list[np.ndarray]:
-            columns = self.varying(columns)
-            index = device.put(columns)
-            values, vectors = self.decompose(fitted_gram, columns)
-            shrink = 1 / (values + device.put(alphas)[:, None])
-            held = vectors @ held_gram[index[:, None], index] @ vectors.T
-            vectors = device.cast(vectors, moments[0][0].dtype)
-            errors = []
-            for fitted_cross, held_cross in moments:
-                rotated = vectors @ fitted_cross[index]
-                agreement = device.cast(xp.vecdot(rotated, vectors @ held_cross[index]), np.float64)
-                spread = shrink @ (held * (rotated @ rotated.T))
-                errors.append(device.get(xp.sum((spread - 2 * agreement) * shrink, axis=1)))
-            return errors
-
-        return np.array(thread_map(errors_of, subsets))
+        """(targets, alphas), without the term that no alpha changes."""
+        device, xp, index = self.device, self.device.xp, self.device.put(columns)
+        fitted_gram, held_gram = self.moments(self.gram, fold)
+        values, vectors = self.decompose(fitted_gram, columns)
+        shrink = 1 / (values + device.put(alphas)[:, None])
+        held = vectors @ held_gram[index][:, index] @ vectors.T
+        # Rounding here perturbs the data alike for every alpha, so the statistics' own precision will do.
+        vectors, held = (device.cast(each, moments[0][0].dtype) for each in (vectors, held))
+        errors = []
+        for fitted_cross, held_cross in moments:
+            rotated = vectors @ fitted_cross[index]
+            agreement = device.cast(xp.vecdot(rotated, vectors @ held_cross[index]), np.float64)
+            spread = shrink @ device.cast(held * (rotated @ rotated.T), np.float64)
+            errors.append(device.get(xp.sum((spread - 2 * agreement) * shrink, axis=1)))
+        return np.array(errors)
 
     def solve(self, crosses: Sequence[Array], columns: np.ndarray, alphas: np.ndarray) -> list[Array]:
         """Weights (columns, q) in the inputs' own units, for each centred F'X and its alpha."""

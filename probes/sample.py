@@ -1,7 +1,7 @@
 """The rows that one fit uses, sorted into cells: the training folds, then blocks of whole test groups."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from actstore.errors import InputError
 from probes.split import LEFT_OUT, TEST, Split, assign
 from probes.variables import Variable
 
-TEST_BLOCKS = 24
+TEST_BLOCKS = 20
 
 
 class RowsLeftOutWarning(UserWarning):
@@ -61,11 +61,10 @@ class Sample:
     def training_only(self) -> "Sample":
         return replace(self, cell=np.where(self.cell < self.folds, self.cell, -1))
 
-    def slabs(self, size: int) -> Iterator[np.ndarray]:
-        """The rows in even runs of at most `size`, each sorted by cell."""
+    def slabs(self, size: int) -> list[np.ndarray]:
+        """The rows in even runs of at most `size`."""
         used = np.flatnonzero(self.cell >= 0)
-        for rows in np.array_split(used, -(-len(used) // size)):
-            yield rows[np.argsort(self.cell[rows], kind="stable")]
+        return np.array_split(used, -(-len(used) // size))
 
 
 def draw_sample(dataset: xr.Dataset, split: Split, variables: Iterable[Variable]) -> Sample:

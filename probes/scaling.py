@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probes.sample import Sample
-from probes.statistics import Products
+from probes.streaming import Products
 from probes.table import Table
 
 
@@ -21,6 +21,12 @@ class Scaling:
         rows = sample.counts[training].sum()
         offset, square = products.sums[training].sum(0) / rows, products.squares[training].sum(0) / rows
         return cls._from_moments(table, products.shift, offset, square, scale)
+
+    @classmethod
+    def from_counts(cls, table: Table, counts: np.ndarray, scale: bool) -> "Scaling":
+        """For one label, from its classes' sizes."""
+        shares = counts / counts.sum()
+        return cls._from_moments(table, np.zeros(len(counts)), shares, shares, scale)
 
     @classmethod
     def from_matrix(cls, table: Table, matrix: np.ndarray, scale: bool) -> "Scaling":

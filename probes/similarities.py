@@ -12,7 +12,8 @@ from probes.naming import layers_of
 from probes.placement import run_tasks
 from probes.provenance import describe, row_identity
 from probes.sample import Sample
-from probes.statistics import Products, gather
+from probes.statistics import gather
+from probes.streaming import Products
 from probes.table import Table
 from probes.variables import Numbers
 

@@ -116,21 +116,11 @@ def read_variable(name: str, array: xr.DataArray) -> Variable:
     )
 
 
-_recent_labels: dict[str, Labels] = {}
-
-
 def read_labels(name: str, array: xr.DataArray) -> Labels:
-    """Any values as labels. Stored ones are remembered, since decoding text is slow beside a cached fit."""
+    """Any values as labels."""
     if array.dims != ("row",):
         raise InputError(f"{name!r} has dims {array.dims}. Labels need one value for each row.")
-    stored = stored_rows(array.variable)
-    if stored is None:
-        return Labels.of(name, array.values)
-    labels = _recent_labels.get(stored.key) or Labels.of(name, array.values)
-    if len(_recent_labels) >= 16:
-        _recent_labels.clear()
-    _recent_labels[stored.key] = labels
-    return replace(labels, name=name)
+    return Labels.of(name, array.values)
 
 
 def _numbers(name: str, array: xr.DataArray) -> Numbers:

@@ -80,7 +80,7 @@ def write_dataset(group: Group, dataset: xr.Dataset) -> None:
             manifest.notes |= _json_values({name: variable.values})
             continue
         is_coordinate = name in dataset.coords
-        block_rows = LABEL_BLOCK_ROWS if is_coordinate else block_rows_for(dataset.sizes["row"])
+        block_rows = LABEL_BLOCK_ROWS if variable.ndim == 1 else block_rows_for(dataset.sizes["row"])
         _write_variable(group, name, variable, block_rows, manifest.fingerprint)
         (manifest.coordinates if is_coordinate else manifest.variables).append(name)
     group.save(manifest)

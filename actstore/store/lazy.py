@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
@@ -38,14 +37,18 @@ class StoredRows:
         blocks, within = np.divmod(stored[order], self.array.block_rows)
         starts = np.flatnonzero(np.diff(blocks, prepend=-1))
         buffer, whole = self.array.new_buffer(), np.arange(self.array.block_rows)
+        is_plain = out.dtype == self.array.dtype != object and out.flags.c_contiguous and self.columns is None
+        is_plain = is_plain and bool((np.diff(stored) > 0).all())
         for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
-            block = int(blocks[start])
+            block, is_whole = int(blocks[start]), np.array_equal(within[start:stop], whole)
+            # Straight into place, if later rows give room for the checksum; they are filled afterwards.
+            if is_plain and is_whole and out[start:].nbytes >= len(buffer):
+                place = out[start:].reshape(-1).view(np.uint8)[: len(buffer)]
+                self.array.read_chunk(self.layer, block, self.checksums[block], place)
+                continue
             chunk = self.array.read_chunk(self.layer, block, self.checksums[block], buffer)
-            if not np.array_equal(within[start:stop], whole):
+            if not is_whole:
                 chunk = chunk[within[start:stop]]
-            if chunk.dtype.kind == "O":  # one object for each distinct label, not for each row
-                codes, labels = pd.factorize(chunk.ravel())
-                chunk = labels[codes].reshape(chunk.shape)
             if self.columns is not None:
                 chunk = chunk[:, self.columns]
             out[order[start:stop]] = chunk.reshape(stop - start, *out.shape[1:])

@@ -53,7 +53,8 @@ def test_extract_features_info_and_verify(run, small_corpus, speech_model, tmp_p
             },
         ),
         (
-            "decode phone --method logistic --C 0.1 --train-on speaker=awb,rms --test-on speaker=slt --by speaker",
+            "decode phone --method logistic --C 0.1 --by speaker "
+            "--train-on speaker=awb,rms --test-on speaker=slt",
             {
                 "targets": "phone",
                 "method": "logistic",

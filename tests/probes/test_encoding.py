@@ -16,7 +16,7 @@ from sklearn.svm import LinearSVC
 import actstore
 import probes
 from actstore import InputError
-from probes import statistics
+from probes import streaming
 from tests import reference
 from tests.samples import awkward, simulate
 
@@ -77,8 +77,8 @@ def test_any_form_of_the_dataset_gives_the_same_numbers(tmp_path, monkeypatch):
             for each in (stored, foreign, reordered, DATA.transpose(), stored.transpose())
         ]
         fits.append(probes.encode(stored, SETS, executor=pool))
-    monkeypatch.setattr(statistics, "_SLAB_ROWS", (50, 50))
-    monkeypatch.setattr(statistics, "_TILE_ROWS", 4)
+    monkeypatch.setattr(streaming, "_SLAB_ROWS", (50, 50))
+    monkeypatch.setattr(streaming, "_TILE_ROWS", 4)
     for fit in [*fits, probes.encode(stored, SETS)]:
         xr.testing.assert_allclose(
             fit[["uv", "gap_low", "alpha"]], expected[["uv", "gap_low", "alpha"]], atol=1e-6
@@ -87,6 +87,21 @@ def test_any_form_of_the_dataset_gives_the_same_numbers(tmp_path, monkeypatch):
         probes.encode(stored.sel(layer=1), SETS).uv, expected.uv.sel(layer=[1]), atol=1e-6
     )
     assert_matches_reference(probes.encode(numbered, SETS, ablate=[]), DATA)
+
+
+@pytest.mark.parametrize("device", ["cpu", "torch"])
+def test_merging_equal_word_vectors_changes_nothing(device, monkeypatch):
+    words = np.unique(DATA.word.values, return_inverse=True)[1]
+    vectors = np.random.default_rng(0).normal(size=(40, 200)).astype(np.float32)[words]
+    vectors[::7, 0] += 1  # to a signature that ignores this column, these rows look like their words'
+    monkeypatch.setattr(streaming, "_signatures", lambda values: values[:, 1])
+    dataset = DATA.drop_vars("lexicon").assign(lexicon=(("row", "lexicon_column"), vectors))
+    merged, original = [], streaming._repeating_variable
+    monkeypatch.setattr(
+        streaming, "_repeating_variable", lambda *each: merged.append(original(*each)) or merged[-1]
+    )
+    assert_matches_reference(probes.encode(dataset, SETS, ablate=["phone"], device=device), dataset)
+    assert merged[0][0] == slice(3, 203)
 
 
 def test_a_mapping_makes_its_own_sets():
