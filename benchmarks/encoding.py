@@ -114,7 +114,7 @@ def paper_size(folder):
     _new_questions(path, seconds)
     distinct = measure.in_fresh_process(_study_without_repeats, path)
     print(f"actstore, if no word vector repeats: {distinct:.2f} s")
-    peer = _fastest_peer(path, stacked=4)
+    peer = _fastest_peer(path, stacked=3)  # four layers at once overflow 24 GB
     print(f"=> {peer / seconds:.0f}x the fastest peer; {peer / distinct:.0f}x if no word vector repeats")
 
 

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from actstore.work import cores
+from probes.variables import stored_labels
 
 
 def machine():
@@ -33,6 +34,7 @@ def median_time(function, *, cold, runs=3):
     for _ in range(runs):
         if cold:
             shutil.rmtree(os.environ["ACTSTORE_CACHE"], ignore_errors=True)
+            stored_labels.cache_clear()
         elapsed, value = timed(function)
         seconds.append(elapsed)
     return statistics.median(seconds), value

@@ -1,7 +1,7 @@
 """A dataset's variables as a probe sees them: numbers that are read in slabs, or labels as codes."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -120,7 +120,16 @@ def read_labels(name: str, array: xr.DataArray) -> Labels:
     """Any values as labels."""
     if array.dims != ("row",):
         raise InputError(f"{name!r} has dims {array.dims}. Labels need one value for each row.")
-    return Labels.of(name, array.values)
+    stored = stored_rows(array.variable)
+    return replace(stored_labels(stored), name=name) if stored else Labels.of(name, array.values)
+
+
+@lru_cache(16)
+def stored_labels(stored: StoredRows) -> Labels:
+    """Remembered, because decoding text is slow beside a fit from cached statistics."""
+    values = np.empty(len(stored.rows), stored.array.dtype)
+    stored.read_into(values, np.arange(len(values)))
+    return Labels.of("", values)
 
 
 def _numbers(name: str, array: xr.DataArray) -> Numbers:

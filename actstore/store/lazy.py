@@ -13,7 +13,7 @@ from actstore.digest import digest
 from actstore.store.array import BlockArray
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StoredRows:
     """Chosen rows and columns of one layer. It is cheap to send to a worker, which reads the chunks."""
 
@@ -28,6 +28,12 @@ class StoredRows:
         """Equal keys mean equal content."""
         rows = repr(self.rows) if isinstance(self.rows, range) else self.rows
         return digest(self.array.block_shape, str(self.array.dtype), self.checksums, rows, self.columns)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StoredRows) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
     def read_into(self, out: np.ndarray, rows: np.ndarray) -> None:
         """Set `out[i]` to row `rows[i]` of the selection, reading each chunk once."""
