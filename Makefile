@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint bench install
+.PHONY: demo test test-gpu lint bench bench-gpu install
 
 demo: $(READY)
 	$(BIN)/actstore demo actstore-demo
 
 test: $(READY)
 	$(BIN)/pytest
+
+test-gpu: $(READY)
+	$(BIN)/pytest -m gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -18,6 +21,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks
+
+bench-gpu: $(READY)
+	$(BIN)/python -m benchmarks gpu
 
 install: $(READY)
 

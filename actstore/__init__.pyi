@@ -4,6 +4,9 @@ from .errors import ActstoreError as ActstoreError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
 from .extraction import extract as extract
+from .extraction import prepare as prepare
+from .leaks import audit as audit
+from .models.custom import Module as Module
 from .store.store import Store as Store
 from .store.store import open as open
 from .store.store import write as write

@@ -9,7 +9,7 @@ import numpy as np
 
 from actstore.catalogue import Catalogue
 from actstore.digest import digest
-from actstore.errors import InputError, StoreError
+from actstore.errors import InputError, StoreError, UtteranceError
 from actstore.features import FeatureSource, Variable, find_source
 from actstore.jobs import BlockWriter, Job, count_rows, group_blocks, make_job
 from actstore.store.array import BlockArray
@@ -151,7 +151,10 @@ class _Annotator:
     def __call__(self, job: Job) -> int:
         writers = {name: BlockWriter(array, job, [0]) for name, array in self.arrays.items()}
         for utterance, rows in job.pieces:
-            computed = self.source.compute(utterance, rows)
+            try:
+                computed = self.source.compute(utterance, rows)
+            except UtteranceError as error:
+                raise InputError(f"Cannot compute {self.source.name} for {utterance.id}: {error}.") from None
             for name, array in self.arrays.items():
                 values = as_labels(computed[name]) if array.dtype == object else np.asarray(computed[name])
                 expected = (len(rows["position"]), *array.shape[1:])

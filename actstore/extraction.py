@@ -5,70 +5,91 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePath
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from actstore.catalogue import Catalogue, add_corpus, corpus_recipe
-from actstore.corpus import Corpus, find_format, read_corpus
+from actstore.corpus import find_format, read_corpus
 from actstore.errors import InputError, StoreError, some
+from actstore.estimate import Size, announce, rough_alignment
 from actstore.jobs import count_rows, group_blocks, make_job
-from actstore.models import find_family, find_model
-from actstore.models.base import Model
+from actstore.models import check_exists
+from actstore.models.base import Network
 from actstore.plan import Plan, Sampling, plan_rows
-from actstore.recording import Recorder, release_model
+from actstore.request import Request, Target
 from actstore.store.array import BlockArray, block_rows_for
-from actstore.store.dataset import ACTIVATION_DIMS
-from actstore.store.folder import Location
-from actstore.store.group import Group, Manifest, Recipe, check_name, differences
+from actstore.store.dataset import ACTIVATION_DIMS, as_labels
+from actstore.store.folder import Folder, Location
+from actstore.store.group import Group, Manifest, Recipe, differences
 from actstore.store.store import Store, check_writable, writing
-from actstore.work import Cluster, Needs, run_with_progress
+from actstore.work import Cluster, Needs, run_with_progress, thread_map
 
 log = logging.getLogger("actstore")
 
-
-@dataclass(frozen=True)
-class Request:
-    """One dataset to make."""
-
-    model: str
-    name: str | None = None
-    layers: Sequence[int] | None = None
-    sampling: Sampling = field(default_factory=Sampling)
-
-    @property
-    def dataset(self) -> str:
-        return check_name("dataset", self.name or PurePath(self.model).name)
+Models = str | PurePath | Network | Sequence[str | PurePath | Network]
 
 
 def extract(
     corpus: Location,
     store: Location,
-    models: str | Sequence[str],
+    models: Models,
+    *,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    **options: Any,
+) -> Store:
+    """Run each model over the corpus and store rows of its layers. `options` are those of `prepare`."""
+    return prepare(corpus, store, models, **options).run(executor, workers)
+
+
+def prepare(
+    corpus: Location,
+    store: Location,
+    models: Models,
     *,
     name: str | None = None,
     layers: Sequence[int] | None = None,
+    modules: Sequence[str] = (),
+    level: str = "frame",
+    pool: str = "mean",
     per_utterance: int | Literal["all"] | None = None,
     keep_silence: bool = False,
     seed: int = 0,
+    random_weights: int | None = None,
+    storage: str = "float32",
+    precision: str = "float32",
     lowercase: bool = True,
     overwrite: bool = False,
-    executor: Executor | None = None,
-    workers: int | None = None,
-) -> Store:
-    """Run each model over the corpus and store sampled rows of its layers. See docs/extraction.md."""
-    sampling = Sampling(per_utterance=per_utterance, keep_silence=keep_silence, seed=seed)
-    ids = [models] if isinstance(models, str | PurePath) else models
-    requests = [Request(str(model), name, layers, sampling) for model in ids]
-    return Extraction(corpus, store, requests, lowercase=lowercase, overwrite=overwrite).run(
-        executor, workers
+) -> "Extraction":
+    """Check an extraction and fetch its models, ready to `estimate` or `run`. See docs/extraction.md."""
+    sampling = Sampling(
+        level=level, pool=pool, per_utterance=per_utterance, keep_silence=keep_silence, seed=seed
     )
+    request = partial(
+        Request,
+        name=name,
+        layers=layers,
+        modules=modules,
+        random_weights=random_weights,
+        storage=storage,
+        precision=precision,
+        sampling=sampling,
+    )
+    listed = [models] if isinstance(models, str | PurePath) or not isinstance(models, Sequence) else models
+    for model in listed:
+        if not isinstance(model, str | PurePath | Network):
+            raise InputError(
+                f"A model is a hub id, a folder or an actstore.Module(...), not a {type(model).__name__}."
+            )
+    requests = [request(model=model if isinstance(model, Network) else str(model)) for model in listed]
+    return Extraction(corpus, store, requests, lowercase=lowercase, overwrite=overwrite)
 
 
 class Extraction:
-    """Making one checks every name and path and writes nothing; `run` does the work."""
+    """Making one checks every name and path, and writes nothing."""
 
     def __init__(
         self,
@@ -81,32 +102,45 @@ class Extraction:
     ) -> None:
         if not requests:
             raise InputError("Name at least one model.")
-        repeated = [name for name, count in Counter(each.dataset for each in requests).items() if count > 1]
-        if repeated:
-            raise InputError(f"Two models would be stored as {some(repeated)}. Give each its own name.")
         find_format(corpus)
         check_writable(store)
         for request in requests:  # every name is tried before any weights are fetched
-            find_family(request.model)
-        self._location, self._overwrite = store, overwrite
-        self._requests = [(request, find_model(request.model)) for request in requests]
-        for request, model in self._requests:
-            _layers(request, model)
+            check_exists(request.model)
+        self.targets = [target for request in requests for target in request.targets()]
+        if repeated := [
+            name for name, count in Counter(each.name for each in self.targets).items() if count > 1
+        ]:
+            raise InputError(f"Two models would be stored as {some(repeated)}. Give each its own name.")
+        self._folder, self._overwrite = Folder.at(store), overwrite
         self._corpus = read_corpus(corpus, lowercase=lowercase)
+        self._corpus_recipe = corpus_recipe(self._corpus)
+        for target in self.targets:
+            self._stored(Group(self._folder / target.name), target.recipe | self._corpus_recipe)
+
+    def estimate(self) -> dict[str, Size]:
+        """Each dataset's rough size, with nothing aligned, run or written."""
+        utterances = self._corpus.utterances
+        alignments = thread_map(rough_alignment, utterances)
+        rows = [
+            len(plan_rows(each.model, utterances, alignments, each.request.sampling)) for each in self.targets
+        ]
+        return announce(self._folder, self.targets, rows, about=True)
 
     def run(self, executor: Executor | None = None, workers: int | None = None) -> Store:
-        with writing(self._location) as store:
-            for request, model in self._requests:
-                self._stored(store.group(request.dataset), _recipe(request, model, self._corpus))
+        with writing(self._folder.url) as store:
             catalogue = add_corpus(store, self._corpus, executor)
-            for request, model in self._requests:
-                plan = plan_rows(model, self._corpus.utterances, catalogue.alignments(), request.sampling)
-                group = store.group(request.dataset)
-                array = self._lay_out(group, request, model, plan, catalogue)
-                layers = sorted({*_layers(request, model), *array.finished_layers()})
-                self._record(Recorder(model, array), layers, plan, executor, workers)
+            plans = [
+                plan_rows(
+                    target.model, self._corpus.utterances, catalogue.alignments(), target.request.sampling
+                )
+                for target in self.targets
+            ]
+            announce(self._folder, self.targets, [len(plan) for plan in plans])
+            for target, plan in zip(self.targets, plans, strict=True):
+                array = self._lay_out(store.group(target.name), target, plan, catalogue)
+                self._fill(array, target, plan, executor, workers)
                 for utterance, reason in (plan.skipped | array.record().skipped).items():
-                    log.warning("%s: skipped %s: %s", group.name, utterance, reason)
+                    log.warning("%s: skipped %s: %s", target.name, utterance, reason)
         return store
 
     def _stored(self, group: Group, recipe: Recipe) -> Manifest | None:
@@ -125,73 +159,53 @@ class Extraction:
             "or replace it with --overwrite."
         )
 
-    def _lay_out(
-        self, group: Group, request: Request, model: Model, plan: Plan, catalogue: Catalogue
-    ) -> BlockArray:
+    def _lay_out(self, group: Group, target: Target, plan: Plan, catalogue: Catalogue) -> BlockArray:
         """Write the manifest and the row labels, and give the array that the workers fill."""
-        recipe = _recipe(request, model, self._corpus) | {"plan": plan.digest}
-        shape = (model.depth + 1, len(plan), model.width)
-        coordinates = {name: ("row", values) for name, values in plan.rows.items()}
+        model, network = target.model, target.model.network
+        recipe = target.recipe | self._corpus_recipe | {"plan": plan.digest}
+        shape = (len(model.layers), len(plan), model.width)
+        coordinates = {name: ("row", values) for name, values in plan.labels.items()}
         coordinates |= {dim: (dim, np.arange(size)) for dim, size in zip(ACTIVATION_DIMS, shape, strict=True)}
+        if model.taps:
+            coordinates["layer"] = ("layer", as_labels(model.layers))
         manifest = self._stored(group, recipe)
         if manifest is None:
             group.folder.remove()
-            notes = {"model": model.id, **model.notes, "depth": model.depth, "corpus": catalogue.group.name}
+            notes = {"model": network.id, **network.notes, "corpus": catalogue.group.name}
+            notes |= {} if model.taps else {"depth": network.depth}
             manifest = Manifest(recipe, notes, list(coordinates), ["activations"], skipped=plan.skipped)
             group.save(manifest)
         for name, (dim, values) in coordinates.items():
             group.put(name, (dim,), values)
-        attrs = {"fingerprint": manifest.fingerprint}
-        folder, dtype = group.folder / "activations", np.dtype(np.float32)
-        return BlockArray(folder, ACTIVATION_DIMS, shape, dtype, block_rows_for(len(plan)), attrs).ensure()
+        folder, attrs = group.folder / "activations", {"fingerprint": manifest.fingerprint}
+        return BlockArray(
+            folder, ACTIVATION_DIMS, shape, target.dtype, block_rows_for(len(plan)), attrs
+        ).ensure()
 
-    def _record(
-        self,
-        recorder: Recorder,
-        layers: list[int],
-        plan: Plan,
-        executor: Executor | None,
-        workers: int | None,
+    def _fill(
+        self, array: BlockArray, target: Target, plan: Plan, executor: Executor | None, workers: int | None
     ) -> None:
-        array, model = recorder.array, recorder.model
-        if missing := array.missing(layers):
+        if missing := array.missing(sorted({*target.layers, *array.finished_layers()})):
+            from actstore.recording import record, release_model
+
             utterances = {utterance.id: utterance for utterance in self._corpus.utterances}
             runs = group_blocks(array, missing, plan.rows)
             jobs = (make_job(array, blocks, plan.rows, utterances) for blocks in runs)
-            needs = Needs(jobs=len(runs), memory=2 * model.weight_bytes + 2**30, copies=workers)
+            work = partial(record, target.model, target.request.precision, array)
+            needs = Needs(
+                jobs=len(runs), memory=2 * target.model.network.weight_bytes + 2**30, copies=workers
+            )
             try:
                 with (
                     executor.workers(needs)
                     if isinstance(executor, Cluster)
                     else nullcontext(executor) as pool
                 ):
-                    title = f"Rows of {model.id}"
-                    run_with_progress(recorder, jobs, pool, title=title, total=count_rows(array, missing))
+                    run_with_progress(
+                        work, jobs, pool, title=f"Rows of {target.name}", total=count_rows(array, missing)
+                    )
             finally:
                 release_model()
         else:
-            log.info("%s: activations are up to date", model.id)
+            log.info("%s: activations are up to date", target.name)
         array.finish()
-
-
-def _layers(request: Request, model: Model) -> Sequence[int]:
-    every = range(model.depth + 1)
-    if request.layers is None:
-        return every
-    if not len(request.layers) or not set(request.layers) <= set(every):
-        raise InputError(f"{model.id} has layers 0 to {model.depth}; cannot store {list(request.layers)}.")
-    return [int(layer) for layer in request.layers]
-
-
-def _recipe(request: Request, model: Model, corpus: Corpus) -> Recipe:
-    sampling = request.sampling
-    return {
-        "modality": model.modality,
-        **model.recipe,
-        "last_layer": "before any final norm",
-        "precision": "float32",
-        **corpus_recipe(corpus),
-        "per_utterance": sampling.count_for(model),
-        "keep_silence": sampling.keep_silence,
-        "seed": sampling.seed,
-    }

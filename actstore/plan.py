@@ -10,11 +10,13 @@ from typing import Literal
 
 import numpy as np
 
-from actstore.align.alignment import SILENCE, Alignment, containing
+from actstore.align.alignment import Alignment, containing
 from actstore.corpus import Utterance
 from actstore.digest import digest, random_keys
-from actstore.errors import InputError, UtteranceError, some
-from actstore.models.base import Model, SpeechModel
+from actstore.errors import InputError, UtteranceError, some, unknown_name
+from actstore.models.base import Model
+from actstore.store.group import Recipe
+from actstore.units import LEVELS, POOLS, find_units
 
 Rows = dict[str, np.ndarray]
 """Row labels by name, all of one length."""
@@ -30,11 +32,13 @@ ROW_LABELS = (
     "char_start",
     "char_end",
 )
-DEFAULT_ROWS_PER_UTTERANCE = {"speech": 15, "text": 10}
+MEMBERS = "_members"  # beside the labels of averaged rows, and not stored: each row's positions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
+    level: str = "frame"
+    pool: str = "mean"
     per_utterance: int | Literal["all"] | None = None
     keep_silence: bool = False
     seed: int = 0
@@ -43,9 +47,25 @@ class Sampling:
         count = self.per_utterance
         if count not in (None, "all") and not (isinstance(count, int) and count > 0):
             raise InputError(f"per_utterance must be a positive whole number or 'all', not {count!r}.")
+        for kind, name, known in (("level", self.level, LEVELS), ("pool", self.pool, POOLS)):
+            if name not in known:
+                raise unknown_name(kind, name, known)
 
-    def count_for(self, model: Model) -> int | Literal["all"]:
-        return self.per_utterance or DEFAULT_ROWS_PER_UTTERANCE[model.modality]
+    def recipe(self, model: Model) -> Recipe:
+        """The sampling as it applies to this model."""
+        modality = model.input.modality
+        if (self.level, modality) in {("phone", "text"), ("phone", "array"), ("word", "array")}:
+            raise InputError(
+                f"{model.network.id} takes {modality} input, which has no {self.level}s. Use another level."
+            )
+        is_pooled = self.level not in ("frame", "token")
+        return {
+            "level": self.level if is_pooled else "token" if modality == "text" else "frame",
+            "pool": self.pool if is_pooled else "none",
+            "per_utterance": self.per_utterance or ("all" if is_pooled else 10 if modality == "text" else 15),
+            "keep_silence": self.keep_silence,
+            "seed": self.seed,
+        }
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,10 @@ class Plan:
         return len(self.rows["position"])
 
     @property
+    def labels(self) -> Rows:
+        return {name: values for name, values in self.rows.items() if name != MEMBERS}
+
+    @property
     def digest(self) -> str:
         return digest(*(self.rows[name] for name in sorted(self.rows)))
 
@@ -64,52 +88,41 @@ class Plan:
 def plan_rows(
     model: Model, utterances: Iterable[Utterance], alignments: Iterable[Alignment], sampling: Sampling
 ) -> Plan:
-    parts, skipped = [], {}
+    parts, skipped, recipe = [], {}, sampling.recipe(model)
     for utterance, alignment in zip(utterances, alignments, strict=True):
         try:
-            parts.append(_utterance_rows(model, utterance, alignment, sampling))
+            parts.append(_utterance_rows(model, utterance, alignment, recipe))
         except UtteranceError as error:
             skipped[utterance.id] = str(error)
     if not parts:
         reasons = some(f"{name}: {reason}" for name, reason in skipped.items())
-        raise InputError(f"No utterance gives rows for {model.id}. {reasons}.")
+        raise InputError(f"No utterance gives rows for {model.network.id}. {reasons}.")
     return Plan({name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, skipped)
 
 
-def _utterance_rows(model: Model, utterance: Utterance, alignment: Alignment, sampling: Sampling) -> Rows:
-    if isinstance(model, SpeechModel):
-        if alignment.problem and not (sampling.keep_silence and alignment.duration):
-            raise UtteranceError(alignment.problem)
-        times = model.frame_times(alignment.duration)
-        positions, spans = np.arange(len(times)), alignment.spans_at(times)
-        if not sampling.keep_silence:
-            positions = positions[spans[:, 0] >= 0]
-            times, spans = times[positions], spans[positions]
-    else:
-        positions, spans = model.tokens(utterance.text)
-        times = alignment.midpoints_at(spans[:, 0])
-    if not len(positions):
-        raise UtteranceError("it has no token or non-silent frame")
-
-    count = sampling.count_for(model)
-    if count != "all":
-        keys = random_keys(int(positions[-1]) + 1, sampling.seed, utterance.id)[positions]
-        chosen = np.sort(np.argsort(keys)[:count])
-        positions, times, spans = positions[chosen], times[chosen], spans[chosen]
+def _utterance_rows(model: Model, utterance: Utterance, alignment: Alignment, recipe: Recipe) -> Rows:
+    options = {key: recipe[key] for key in ("level", "pool", "keep_silence")}
+    units = find_units(model.input, utterance, alignment, **options)
+    if recipe["per_utterance"] != "all":
+        # Words and phones are drawn by their order, so that every model gets the same ones.
+        numbers = units.positions if recipe["pool"] == "none" else np.arange(len(units.positions))
+        keys = random_keys(int(numbers[-1]) + 1, recipe["seed"], utterance.id)[numbers]
+        units = units[np.sort(np.argsort(keys)[: recipe["per_utterance"]])]
 
     constants = {"utterance": utterance.id, "speaker": utterance.speaker, **utterance.columns}
     constants["sentence"] = digest(utterance.text)[:16] if utterance.text else ""  # shared by equal texts
-    phones = alignment.phones_at(times)
-    return {
-        name: np.array([value], dtype=object).repeat(len(positions)) for name, value in constants.items()
-    } | {
-        "position": positions.astype(np.int32),
-        "time": times,
-        "word": _words_at(utterance, spans),
-        "phone": np.where((phones == SILENCE) & bool(alignment.problem), "", phones),
-        "char_start": spans[:, 0].astype(np.int32),
-        "char_end": spans[:, 1].astype(np.int32),
+    rows = {
+        name: np.array([value], dtype=object).repeat(len(units.times)) for name, value in constants.items()
     }
+    rows |= {
+        "position": units.positions.astype(np.int32),
+        "time": units.times,
+        "word": _words_at(utterance, units.spans),
+        "phone": units.phones,
+        "char_start": units.spans[:, 0].astype(np.int32),
+        "char_end": units.spans[:, 1].astype(np.int32),
+    }
+    return rows if units.members is None else rows | {MEMBERS: units.members}
 
 
 def _words_at(utterance: Utterance, spans: np.ndarray) -> np.ndarray:

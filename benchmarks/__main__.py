@@ -11,9 +11,9 @@ if {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     os.execve(sys.executable, [sys.executable, "-m", "benchmarks", *sys.argv[1:]], environment)
 
-from benchmarks import decoding, encoding, measure
+from benchmarks import decoding, encoding, extraction, measure
 
-CASES = encoding.CASES | decoding.CASES
+CASES = encoding.CASES | decoding.CASES | extraction.CASES
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: {' '.join(CASES)}")

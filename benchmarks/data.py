@@ -1,5 +1,7 @@
 """Synthetic stores with the paper's shapes, and the same data as the peers want it."""
 
+import os
+
 import numpy as np
 import xarray as xr
 from sklearn.preprocessing import StandardScaler
@@ -22,6 +24,8 @@ def stored(folder, rows, layers, units=768):
     path = folder / f"{rows}x{layers}x{units}.zarr"
     if not (path / "model").exists():
         actstore.write(path, _simulate(rows, layers, units), name="model")
+        os.sync()
+    assert actstore.open(path).verify() == []  # which also brings it into the page cache
     return path
 
 

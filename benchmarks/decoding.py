@@ -98,8 +98,8 @@ def small(folder):
 
 
 def wide(folder):
-    """both, at 30,000 rows of 4,096 units"""
-    path = data.stored(folder, 30_000, 4, 4096)
+    """both, at 20,000 rows of 4,096 units"""
+    path = data.stored(folder, 20_000, 2, 4096)
     _ridge(path)
     _logistic(path)
 

@@ -27,7 +27,7 @@ def study(path, **options):
     return probes.encode(actstore.open(path)["model"], FEATURES, ablate=ABLATIONS, **options)
 
 
-def _study_alone(path, runs=3):
+def _study_alone(path, runs=5):
     seconds, fit = measure.median_time(lambda: study(path), cold=True, runs=runs)
     return seconds, fit, measure.peak_gigabytes()
 
@@ -148,8 +148,8 @@ def small(folder):
 
 
 def wide(folder):
-    """30,000 rows, 4 layers of 4,096 units"""
-    _beside_peers(data.stored(folder, 30_000, 4, 4096), stacked=4)
+    """20,000 rows, 2 layers of 4,096 units"""
+    _beside_peers(data.stored(folder, 20_000, 2, 4096), stacked=2)
 
 
 CASES = {

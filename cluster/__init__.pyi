@@ -1,2 +1,3 @@
 from .connection import connect as connect
+from .runner import estimate_study as estimate_study
 from .runner import run_study as run_study

@@ -1,6 +1,7 @@
 """Finding a study's mistakes in seconds, before any weights are fetched or any model runs."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,10 @@ import xarray as xr
 from actstore.annotation import available_sources
 from actstore.corpus import find_format
 from actstore.errors import InputError, StoreError, unknown_name
-from actstore.extraction import Request
 from actstore.features import FeatureSource
-from actstore.models import find_family
-from actstore.models.checkpoint import read_config
+from actstore.models import check_exists, is_checkpoint
 from actstore.plan import ROW_LABELS
+from actstore.request import Request, Target
 from actstore.store.folder import Location
 from actstore.store.store import Store
 from cluster.questions import Question, Retrieve
@@ -28,8 +28,9 @@ def check_study(study: Study, location: Location) -> list[str]:
         utterances = find_format(study.corpus).read(Path(study.corpus))
         labels = {*ROW_LABELS, *(column for each in utterances for column in each.columns)}
         for request in requests:
-            find_family(request.model)
-        schemas = {request.dataset: _planned(request, labels, location) for request in requests}
+            check_exists(request.model)
+        targets = [target for request in requests for target in _without_weights(request).targets()]
+        schemas = {target.name: _planned(target, labels, location) for target in targets}
     else:
         schemas = {name: _one_row(dataset) for name, dataset in Store(location).items()}
     available_sources(sources)
@@ -63,13 +64,23 @@ def _check_question(question: Question, schemas: dict[str, xr.Dataset]) -> None:
             feature_sets(schema, other, 0)
 
 
-def _planned(request: Request, labels: set[str], location: Location) -> xr.Dataset:
-    """A one-row stand-in for the dataset that a request will give."""
-    layers = request.layers or range(read_config(request.model).get("num_hidden_layers", 0) + 1)
+def _without_weights(request: Request) -> Request:
+    """The same datasets and layers, with no wait for a download."""
+    return (
+        replace(request, name=request.dataset, random_weights=0) if is_checkpoint(request.model) else request
+    )
+
+
+def _planned(target: Target, labels: set[str], location: Location) -> xr.Dataset:
+    """A one-row stand-in for the dataset that a target will give."""
+    layers = [target.model.layers[layer] for layer in target.layers]
     schema = xr.Dataset(coords={name: ("row", [0.0]) for name in labels})
     with suppress(InputError, StoreError):  # features and layers that an earlier run left count too
-        stored = _one_row(Store(location)[request.dataset])
-        schema, layers = stored.drop_dims(["layer", "unit"]), sorted({*layers, *stored["layer"].values})
+        stored = _one_row(Store(location)[target.name])
+        schema, layers = (
+            stored.drop_dims(["layer", "unit"]),
+            list(dict.fromkeys([*layers, *stored["layer"].values])),
+        )
     return schema.assign(
         activations=xr.DataArray(
             np.zeros((len(layers), 1, 1)), {"layer": list(layers)}, ("layer", "row", "unit")

@@ -13,6 +13,7 @@ import probes
 from actstore.annotation import add_features
 from actstore.digest import digest
 from actstore.errors import ActstoreError, InputError
+from actstore.estimate import Size
 from actstore.extraction import Extraction
 from actstore.store.folder import Location
 from actstore.store.store import Store
@@ -32,16 +33,9 @@ def run_study(
     workers: int | None = None,
 ) -> Path:
     """Run a study file and return the path of its report. `output` replaces the file's own folder."""
-    study = read_study(path)
-    if "://" in str(output or study.output):
-        raise InputError("The output folder must be on this machine. Only the store can be a URL.")
-    folder = Path(output or study.output or "").expanduser().resolve()
-    location = study.store or folder / "store.zarr"
+    study, folder, location = _places(path, output)
     names = check_study(study, location)
-    if study.corpus:
-        extraction = Extraction(
-            study.corpus, location, study.requests(), lowercase=study.lowercase, overwrite=overwrite
-        )
+    if extraction := _extraction(study, location, overwrite):
         folder.mkdir(parents=True, exist_ok=True)  # before the hours of work that would need it
         extraction.run(executor, workers)
     store = Store(location)
@@ -51,6 +45,34 @@ def run_study(
     title, figures = study.title or "", folder / "figures"
     return probes.report(
         results, folder / "report.html", title=title, description=study.description, figures=figures
+    )
+
+
+def estimate_study(
+    path: Location, *, output: Location | None = None, overwrite: bool = False
+) -> dict[str, Size]:
+    """Check a study and give each dataset's rough size, with nothing run or written."""
+    study, _, location = _places(path, output)
+    check_study(study, location)
+    extraction = _extraction(study, location, overwrite)
+    return extraction.estimate() if extraction else {}
+
+
+def _places(path: Location, output: Location | None) -> tuple[Study, Path, Location]:
+    """The study, its output folder and its store."""
+    study = read_study(path)
+    if "://" in str(output or study.output):
+        raise InputError("The output folder must be on this machine. Only the store can be a URL.")
+    folder = Path(output or study.output or "").expanduser().resolve()
+    location = study.store or folder / "store.zarr"
+    return study, folder, location
+
+
+def _extraction(study: Study, location: Location, overwrite: bool) -> Extraction | None:
+    if not study.corpus:
+        return None
+    return Extraction(
+        study.corpus, location, study.requests(), lowercase=study.lowercase, overwrite=overwrite
     )
 
 

@@ -1,5 +1,6 @@
 """The study file. docs/study.md describes its keys."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -7,14 +8,15 @@ from pydantic import BeforeValidator
 from ruamel.yaml import YAML, YAMLError
 
 from actstore.errors import InputError
-from actstore.extraction import Request
 from actstore.features import FeatureSource, find_source
 from actstore.plan import Sampling
+from actstore.request import Request
 from actstore.store.folder import Location
 from cluster.questions import (
     Decode,
     Encode,
     FittedQuestion,
+    Names,
     OneOrMore,
     Question,
     Retrieve,
@@ -29,6 +31,10 @@ class Rows(Strict):
     """Set for the whole study, or for one model."""
 
     layers: list[int] | None = None
+    level: str = "frame"
+    pool: str = "mean"
+    storage: str = "float32"
+    precision: str = "float32"
     per_utterance: int | Literal["all"] | None = None
     keep_silence: bool = False
     seed: int = 0
@@ -37,6 +43,8 @@ class Rows(Strict):
 class ModelEntry(Rows):
     id: str
     name: str | None = None
+    modules: Names = []
+    random_weights: int | None = None
 
 
 _ID_ALONE = BeforeValidator(lambda entry: {"id": entry} if isinstance(entry, str) else entry)
@@ -67,7 +75,9 @@ class Study(Rows):
                 key: getattr(entry if key in entry.model_fields_set else self, key)
                 for key in Rows.model_fields
             }
-            requests.append(Request(entry.id, entry.name, rows.pop("layers"), Sampling(**rows)))
+            sampling = Sampling(**{field.name: rows.pop(field.name) for field in fields(Sampling)})
+            own = entry.model_dump(include={"name", "modules", "random_weights"})
+            requests.append(Request(model=entry.id, **own, **rows, sampling=sampling))
         return requests
 
     def sources(self) -> list[FeatureSource]:

@@ -16,6 +16,7 @@ class Alignment:
     phones: Sequence[tuple[float, float, str]] = ()  # start, end, label; silence is left out
     guessed: list[str] = field(default_factory=list)  # words that the dictionary lacks
     problem: str = ""  # why there are no words
+    steps: int = 0  # of an array, which has no duration of its own
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -35,9 +36,13 @@ class Alignment:
         return midpoints[containing([word[2:] for word in self.words], characters)].round(6)
 
     def phones_at(self, times: np.ndarray) -> np.ndarray:
-        """The phone at each time: `SILENCE` between words, and "" where the time is unknown."""
+        """The phone at each time: `SILENCE` between words, and "" where it is unknown."""
         labels = np.array([*(phone[2] for phone in self.phones), SILENCE], dtype=object)
-        return np.where(np.isnan(times), "", labels[containing([phone[:2] for phone in self.phones], times)])
+        return np.where(
+            np.isnan(times) | bool(self.problem),
+            "",
+            labels[containing([phone[:2] for phone in self.phones], times)],
+        )
 
 
 def containing(intervals: Sequence[Sequence[float]], points: np.ndarray) -> np.ndarray:

@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from actstore.corpus import librispeech
+from actstore.corpus import arrays, librispeech
 from actstore.corpus.base import Corpus, CorpusFormat, Utterance
 from actstore.digest import file_digest
 from actstore.errors import InputError, some
 from actstore.store.folder import Location
 from actstore.work import thread_map
 
-FORMATS: list[CorpusFormat] = [librispeech]
+FORMATS: list[CorpusFormat] = [librispeech, arrays]
 
 
 def find_format(location: Location) -> CorpusFormat:

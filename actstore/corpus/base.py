@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from actstore.errors import InputError
+
 _WORD = re.compile(r"['’]*\w[\w'’]*")
 
 
@@ -13,7 +15,7 @@ class Utterance:
     id: str
     speaker: str = ""
     text: str = ""
-    audio: str = ""  # an absolute path
+    audio: str = ""  # an absolute path, to audio or to an array
     audio_digest: str = ""  # empty if there is no readable file
     columns: dict[str, str] = field(default_factory=dict)  # become row labels
 
@@ -27,6 +29,13 @@ class Corpus:
     root: Path
     utterances: list[Utterance]  # sorted by id
     lowercased: bool
+
+
+def read_text(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 class CorpusFormat(Protocol):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from actstore.corpus.base import Utterance
+from actstore.corpus.base import Utterance, read_text
 from actstore.errors import InputError
 
 LAYOUT = "LibriSpeech folders (SPEAKER/CHAPTER/*.trans.txt with the audio beside them)"
@@ -52,11 +52,7 @@ def _is_id(name: str) -> bool:
 
 
 def _read_transcript(file: Path) -> Iterator[tuple[str, str]]:
-    try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(read_text(file).split("\n"), 1):
         if not line.strip():
             continue
         name, *words = line.split()

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from actstore.audio import ANALYSIS_RATE, clipped, read_audio
 from actstore.corpus import Utterance
 from actstore.errors import InputError
 from actstore.features.base import Variable
 from actstore.plan import Rows
+from actstore.signals import ANALYSIS_RATE, clipped, read_audio
 from actstore.store.group import Recipe
 
 HOP = 0.010

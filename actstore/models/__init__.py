@@ -1,23 +1,48 @@
-"""Model families, chosen by a checkpoint's `model_type`."""
+"""From what a user names to the models that extraction runs."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from actstore.errors import InputError
-from actstore.models.base import Model
-from actstore.models.bert import Bert
+from actstore.models.base import Model, Network
 from actstore.models.checkpoint import Checkpoint, read_config
-from actstore.models.wav2vec2 import Wav2Vec2
+from actstore.models.speech import Speech
+from actstore.models.text import LanguageModel
 
-FAMILIES: dict[str, Callable[[str, Checkpoint], Model]] = {"wav2vec2": Wav2Vec2, "bert": Bert}
-
-
-def find_family(model_id: str) -> Callable[[str, Checkpoint], Model]:
-    model_type = read_config(model_id).get("model_type")
-    if model_type not in FAMILIES:
-        raise InputError(f"{model_id!r} is a {model_type} model. actstore runs: {', '.join(FAMILIES)}.")
-    return FAMILIES[model_type]
+LOG_MEL, TORCHAUDIO = "log-mel", "torchaudio:"
 
 
-def find_model(model_id: str) -> Model:
-    """Describe a model, downloading it if need be. Its weights are not loaded."""
-    return find_family(model_id)(model_id, Checkpoint.fetch(model_id))
+def is_checkpoint(model: str | Network) -> bool:
+    return isinstance(model, str) and model != LOG_MEL and not model.startswith(TORCHAUDIO)
+
+
+def check_exists(model: str | Network) -> None:
+    """Quickly, and without fetching weights."""
+    if is_checkpoint(model):
+        read_config(str(model))
+
+
+def find_models(
+    model: str | Network, modules: Sequence[str] = (), random_weights: int | None = None
+) -> list[Model]:
+    """Describe a model, downloading it if need be: once for each width and grid among its layers."""
+    if random_weights is not None and not is_checkpoint(model):
+        raise InputError("Random weights are for `transformers` models. Initialise your own module yourself.")
+    network = _find_network(model, random_weights) if isinstance(model, str) else model
+    if names := list(dict.fromkeys(modules or network.modules)):
+        from actstore.models.survey import survey
+
+        return survey(network, names, always_suffix=bool(network.depth))
+    return [Model(network, network.input, network.width)]
+
+
+def _find_network(model_id: str, random_weights: int | None) -> Network:
+    if not is_checkpoint(model_id):
+        from actstore.models import custom
+
+        return custom.log_mel(model_id) if model_id == LOG_MEL else custom.torchaudio_pipeline(model_id)
+    from transformers.models.auto.feature_extraction_auto import FEATURE_EXTRACTOR_MAPPING_NAMES
+
+    checkpoint = Checkpoint.fetch(model_id, random_weights)
+    config = checkpoint.load("AutoConfig")
+    family = Speech if config.model_type in FEATURE_EXTRACTOR_MAPPING_NAMES else LanguageModel
+    return family(model_id, checkpoint, config)

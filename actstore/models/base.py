@@ -1,47 +1,64 @@
-"""A model in two parts: a light description that plans rows, and a runner that holds the weights."""
+"""A model as extraction sees it: a light description that plans rows, and can build the network later."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
-from actstore.corpus import Utterance
+from actstore.models.inputs import Signal, Text
 from actstore.store.group import Recipe
 
+if TYPE_CHECKING:
+    import torch
 
-class Runner(Protocol):
-    def run(self, utterance: Utterance, positions: np.ndarray, layers: Sequence[int]) -> np.ndarray:
-        """The states (layers, positions, units) that the model gives for this utterance alone."""
+Packing = Literal["tokens", "frames", "single"]
+"""How a family's fast path runs: utterances joined at the input, joined at the first block, or one by one."""
 
 
-class _Model(ABC):
-    modality: ClassVar[str]
+class Network(ABC):
     id: str
-    depth: int  # blocks; there is one more layer
-    width: int
-    weight_bytes: int
+    input: Signal | Text
     recipe: Recipe
-    notes: dict[str, str]
+    notes: dict[str, Any]
+    weight_bytes: int
+    modules: Sequence[str] = ()  # the submodules to store unless others are asked for
+    depth: int = 0  # transformer blocks, if it has them
+    width: int = 0
+    packing: Packing | None = None
+    first_position: int = 0  # the id of a packed utterance's first position
 
     @abstractmethod
-    def load(self, device: str) -> Runner: ...
+    def build(self) -> "torch.nn.Module":
+        """A new copy on the CPU, in float32 and in evaluation mode."""
+
+    def call(self, module: "torch.nn.Module", inputs: dict[str, Any]) -> Any:
+        return module(**inputs)
 
 
-class SpeechModel(_Model):
-    modality = "speech"
+@dataclass(frozen=True)
+class Tap:
+    """A named submodule whose output is a layer."""
 
-    @abstractmethod
-    def frame_times(self, duration: float) -> np.ndarray:
-        """The centre of each frame's receptive field, in seconds."""
-
-
-class TextModel(_Model):
-    modality = "text"
-
-    @abstractmethod
-    def tokens(self, text: str) -> tuple[np.ndarray, np.ndarray]:
-        """The positions (n,) and character spans (n, 2) of the tokens that are not special."""
+    name: str
+    time_axis: int
 
 
-Model = SpeechModel | TextModel
+@dataclass(frozen=True)
+class Model:
+    """The layers of a network that share one width and one time grid, and so one dataset."""
+
+    network: Network
+    input: Signal | Text
+    width: int
+    taps: tuple[Tap, ...] = ()  # without them, the layers are the blocks' input and outputs
+    suffix: str = field(default="", compare=False)  # of the dataset's name
+
+    @property
+    def layers(self) -> list[Any]:
+        return [tap.name for tap in self.taps] or list(range(self.network.depth + 1))
+
+    @property
+    def recipe(self) -> Recipe:
+        layers = {"modules": ", ".join(self.layers)} if self.taps else {"last_layer": "before any final norm"}
+        window = self.input.longest if isinstance(self.input, Text) else self.input.window_seconds
+        return {"modality": self.input.modality, **self.network.recipe, **layers, "window": window or "none"}

@@ -52,7 +52,7 @@ class Folder:
         return bool(self._fs.exists(f"{self.url}/{name}"))
 
     def size(self) -> int:
-        return int(self._fs.du(self.url))
+        return int(self._fs.du(self.url)) if self._fs.exists(self.url) else 0
 
     def read(self, name: str) -> bytes:
         return bytes(self._fs.cat_file(f"{self.url}/{name}"))

@@ -71,6 +71,9 @@ def _pipeline(parser: Parser, *, models: bool = True) -> None:
     )
     if models:
         parser.add_argument(
+            "--dry-run", action="store_true", help="check everything, show the sizes, and stop"
+        )
+        parser.add_argument(
             "--workers", type=positive, metavar="N", help="copies of each model (default: one a GPU)"
         )
 
@@ -83,13 +86,34 @@ def _extract(parser: Parser) -> None:
         action="append",
         required=True,
         metavar="ID",
-        help="a hub id or folder; repeatable",
+        help="a hub id (or ID@REVISION), a folder, log-mel or torchaudio:NAME; repeatable",
     )
     add("--name", help="the dataset's name (default: the last part of the model id)")
-    add("--per-utterance", type=count_or_all, metavar="N|all", help="default: 15 frames or 10 tokens")
+    add(
+        "--per-utterance",
+        type=count_or_all,
+        metavar="N|all",
+        help="default: 15 frames, 10 tokens, or all pooled rows",
+    )
+    add("--level", choices=["frame", "token", "word", "phone", "utterance"], help="default: frames or tokens")
+    add(
+        "--pool",
+        choices=["mean", "first", "last", "centre"],
+        help="within a word, phone or utterance (default: mean)",
+    )
     add("--keep-silence", action="store_true", help="sample silent frames too")
     add("--layers", type=integers, metavar="0,6,12", help="default: all")
     add("--seed", type=int, metavar="N", help="of the sampling (default: 0)")
+    add(
+        "--module",
+        dest="modules",
+        action="append",
+        metavar="NAME",
+        help="store this submodule instead; repeatable",
+    )
+    add("--random-weights", type=int, metavar="SEED", help="an untrained baseline of the same architecture")
+    add("--storage", choices=["float32", "float16"], help="default: float32")
+    add("--precision", choices=["float32", "bfloat16"], help="of the forward pass (default: float32)")
     add("--keep-case", dest="lowercase", action="store_false", help="do not lower-case a corpus in capitals")
     _pipeline(parser)
 

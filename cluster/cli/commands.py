@@ -23,17 +23,23 @@ def _executor(options: dict[str, Any]) -> AbstractContextManager[Executor | None
 
 def run(study: str | Path, **options: Any) -> None:
     with _executor(options) as executor:
-        report_path = cluster.run_study(study, executor=executor, **options)
-    print(f"Report: {report_path}")
+        workers = options.pop("workers", None)
+        if options.pop("dry_run", False):
+            cluster.estimate_study(study, **options)
+        else:
+            print(f"Report: {cluster.run_study(study, executor=executor, workers=workers, **options)}")
 
 
 demo = partial(run, _DEMO_STUDY)
 
 
-def extract(**options: Any) -> None:
+def extract(dry_run: bool = False, workers: int | None = None, **options: Any) -> None:
     with _executor(options) as executor:
-        store = actstore.extract(executor=executor, **options)
-    print(f"Store: {store.folder}")
+        extraction = actstore.prepare(**options)
+        if dry_run:
+            extraction.estimate()
+        else:
+            print(f"Store: {extraction.run(executor, workers).folder}")
 
 
 def features(store: str, features: list[str], pipeline: str | None = None, **options: Any) -> None:

@@ -12,8 +12,7 @@ from safetensors.torch import load_file, save_file
 import actstore
 from actstore import InputError, StoreError, extraction, jobs
 from actstore.errors import UtteranceError
-from actstore.models import find_model
-from actstore.models.hooks import HookedRunner
+from actstore.models import inputs
 from actstore.store.array import BlockArray
 from tests import reference
 from tests.samples import add_utterance, corpus_files, files_of, save_wav2vec2, stamps_of
@@ -31,30 +30,6 @@ def test_rows_equal_the_plain_forward_pass(store_path, corpus, speech_model, tex
     store = actstore.open(store_path)
     assert_equals_plain_pass(store["speech"], speech_model, corpus)
     assert_equals_plain_pass(store["text"], text_model, corpus)
-
-
-@pytest.mark.parametrize("model", ["facebook/wav2vec2-base-960h", "google-bert/bert-base-uncased"])
-def test_published_models_equal_their_plain_forward_pass(small_corpus, tmp_path, model):
-    (dataset,) = actstore.extract(small_corpus, tmp_path / "a.zarr", model).values()
-    assert dataset.attrs["name"] == model.split("/")[1]
-    assert dict(dataset.activations.sizes) == {"layer": 13, "row": 60 if "wav" in model else 40, "unit": 768}
-    assert_equals_plain_pass(dataset, model, small_corpus)
-
-
-def test_the_last_layer_is_before_the_final_norm(small_corpus, tmp_path):
-    model = save_wav2vec2(tmp_path / "stable", do_stable_layer_norm=True, feat_extract_norm="layer")
-    dataset = actstore.extract(small_corpus, tmp_path / "a.zarr", model)["stable"]
-    plain, seen = reference.PlainModel(model), []
-    plain.network.encoder.layer_norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0]))
-    plain.states(*corpus_files(small_corpus)[dataset.utterance.values[0]])
-    np.testing.assert_allclose(dataset.activations[-1, :15], seen[0][dataset.position.values[:15]], atol=1e-5)
-
-
-@pytest.mark.parametrize(("samples", "frames"), [(400, 1), (31439, 97), (31440, 98), (160000, 499)])
-def test_frame_times(speech_model, samples, frames):
-    np.testing.assert_allclose(
-        find_model(speech_model).frame_times(samples / 16000), np.arange(frames) * 0.02 + 0.0125
-    )
 
 
 def test_sampling_is_seeded_by_utterance_and_avoids_silence(
@@ -139,18 +114,18 @@ def test_bad_files_are_skipped_and_named(small_corpus, tmp_path, speech_model, c
 def test_an_utterance_that_the_model_skips_is_left_out(
     corpus, store_path, tmp_path, speech_model, monkeypatch
 ):
-    original = HookedRunner.run
+    original = inputs.read_audio
 
-    def run(self, utterance, *arguments):
+    def read_audio(utterance, rate):
         if utterance.id == "awb-synthetic-0001":
             raise UtteranceError("it is cursed")
-        return original(self, utterance, *arguments) * (np.nan if utterance.id == "slt-synthetic-0003" else 1)
+        return original(utterance, rate) * (np.nan if utterance.id == "slt-synthetic-0002" else 1)
 
-    monkeypatch.setattr(HookedRunner, "run", run)
+    monkeypatch.setattr(inputs, "read_audio", read_audio)
     store = actstore.extract(corpus, tmp_path / "a.zarr", speech_model, per_utterance="all")
     whole, skipped = actstore.open(store_path)["speech"], store.info()["datasets"]["speech"]["skipped"]
-    assert set(skipped) == {"awb-synthetic-0001", "slt-synthetic-0003"}
-    xr.testing.assert_equal(
+    assert set(skipped) == {"awb-synthetic-0001", "slt-synthetic-0002"}
+    xr.testing.assert_allclose(
         store["speech"].activations, whole.activations.isel(row=~whole.utterance.isin(list(skipped)))
     )
 

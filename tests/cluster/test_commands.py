@@ -23,6 +23,8 @@ def run(capsys, tmp_path, monkeypatch):
 def test_extract_features_info_and_verify(run, small_corpus, speech_model, tmp_path):
     extract = ["extract", small_corpus, "a.zarr", "--model", speech_model, "--name", "mine", "--no-ray"]
     extract += ["--per-utterance", 7, "--layers", "0,2", "--seed", 3]
+    assert "mine: about 28 rows × 2 layers × 32 units, 7.17kB" in run(*extract, "--dry-run")
+    assert not (tmp_path / "a.zarr").exists()
     assert "100%" in run(*extract)
     run("features", "a.zarr", "phonetics", "speaker", "--no-ray")
     assert "28 rows of 32 units" in run("info", "a.zarr")

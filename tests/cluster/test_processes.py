@@ -133,6 +133,34 @@ with cluster.connect() as again:
     assert output.stdout.splitlines() == ["['0', '1']", "1 ''", "1"]
 
 
+def test_several_models_share_fewer_gpus_and_each_spreads_over_them(
+    corpus, speech_model, text_model, tmp_path
+):
+    script = """
+import os, sys, time, actstore, cluster, torch, actstore.jobs
+
+corpus, store, notes, *models = sys.argv[1:]
+actstore.jobs._UTTERANCES_PER_JOB = 1
+
+class Witness(torch.nn.Module):
+    def forward(self, samples):
+        if "CUDA_VISIBLE_DEVICES" in os.environ:
+            with open(notes, "a") as file:
+                print(os.environ["CUDA_VISIBLE_DEVICES"], file=file)
+            time.sleep(0.3)
+        return samples.unfold(1, 320, 320)
+
+with cluster.connect(cpus=2, gpus=2) as ray:
+    actstore.extract(corpus, store, [*models, actstore.Module(Witness())], per_utterance="all", executor=ray)
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    arguments = [corpus, tmp_path / "a.zarr", tmp_path / "seen", speech_model, text_model]
+    subprocess.run([sys.executable, "-c", script, *arguments], env=environment, check=True, timeout=300)
+    assert set((tmp_path / "seen").read_text().split()) == {"0", "1"}
+    store = actstore.open(tmp_path / "a.zarr")
+    assert (sorted(store), store.verify()) == (["Witness", "speech", "text"], [])
+
+
 def test_help_imports_nothing_heavy():
     script = "import sys, cluster.cli; cluster.cli.build_parser().format_help(); print(*sys.modules)"
     loaded = subprocess.run(

@@ -34,7 +34,7 @@ def test_a_study_runs_to_a_report_and_a_rerun_recomputes_nothing(write_study, tm
         for name in (
             "probes.encode",
             "probes.decode",
-            "actstore.recording.Recorder.__call__",
+            "actstore.recording.record",
             "cluster.connection._session",
         ):
             patch.setattr(name, None)

@@ -1,6 +1,7 @@
 import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -46,6 +47,22 @@ def test_uv_and_alphas_match_scikit_learn(dataset, scale, device):
         dataset, SETS, ablate=["speaker", ["acoustics", "lexicon"], SETS], scale=scale, device=device
     )
     assert_matches_reference(fit, dataset, scale=scale)
+
+
+@pytest.mark.gpu
+@given(awkward())
+def test_every_probe_gives_the_cpus_numbers_on_a_gpu(dataset):
+    calls = [
+        partial(probes.encode, dataset, SETS, per_unit=True),
+        partial(probes.decode, dataset, ["phone", "acoustics"]),
+        partial(probes.decode, dataset, "speaker", method="logistic"),
+        partial(probes.retrieve, dataset, "lexicon"),
+        partial(probes.similarity, dataset, dataset),
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ACTSTORE_CACHE_GB", "0")
+        for call in calls:
+            xr.testing.assert_allclose(call(device="cuda"), call(), atol=1e-4)
 
 
 def test_real_activations_and_features_match_scikit_learn(store_path):
