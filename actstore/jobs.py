@@ -11,6 +11,7 @@ from actstore.store.array import BlockArray, fill_value
 
 # An utterance that straddles two jobs is computed by both, so a job should hold a good many.
 _UTTERANCES_PER_JOB = 24
+_LONGEST_JOB = 256
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ def group_blocks(
     first = 0
     for block, layers in missing.items():
         number = utterance_number[array.rows_of(block).start]
-        if not runs or block - 1 not in runs[-1] or number - first >= _UTTERANCES_PER_JOB:
+        # Long jobs come first, and short ones at the end so that the workers finish together.
+        size = max(_UTTERANCES_PER_JOB, min(_LONGEST_JOB, (utterance_number[-1] - first) // 24))
+        if not runs or block - 1 not in runs[-1] or number - first >= size:
             runs.append({})
             first = number
         runs[-1][block] = layers

@@ -34,24 +34,24 @@ def _study_alone(path, runs=5):
 
 def _time_peer(name, make, dataset, timed, stacked, tolerance):
     """A peer's time for each layer and fit, from float32 arrays that are in memory already."""
-    dataset = dataset.isel(layer=slice(stacked))
     fit = probes.encode(dataset.isel(layer=[0]), FEATURES, ablate=ABLATIONS).isel(layer=0)
     fold, seconds = fit.fold.values, []
     training, test = fold >= 0, fold == -1
-    known = np.hstack([layer[training].values for layer in dataset.activations.variable])
     wanted = dataset.activations.variable[0, test].values.astype(float)
     for removed in timed:
         features = data.design_matrix(dataset, set(FEATURES) - set(removed), training)
+        layers = stacked if removed or len(fold) < 100_000 else 1 + stacked // 2  # as many as fit in 24 GB
+        known = np.hstack([layer[training].values for layer in dataset.activations.variable[:layers]])
         peer, ours = make(PredefinedSplit(fold[training])), fit.sel(removed="+".join(removed) or "none")
         with warnings.catch_warnings(action="ignore"):
-            seconds.append(measure.timed(partial(peer.fit, features[training], known))[0])
+            seconds.append(measure.timed(partial(peer.fit, features[training], known))[0] / layers)
         predicted = peer.predict(features[test])[:, : wanted.shape[1]]
         uv = 1 - r2_score(wanted, predicted, multioutput="variance_weighted")
         agreement = measure.agree("UV", float(ours.uv), uv, tolerance)
         if isinstance(peer, GridSearchCV):
             measure.agree("alpha", float(ours.alpha), peer.best_params_["alpha"], 0)
-        print(f"  {name}, {features.shape} to {stacked} layers: {seconds[-1]:.1f} s; {agreement}")
-    return np.mean(seconds) / stacked
+        print(f"  {name}, {features.shape} to {layers} layers: {seconds[-1]:.1f} s a layer; {agreement}")
+    return np.mean(seconds)
 
 
 def _fastest_peer(path, stacked):
@@ -114,7 +114,7 @@ def paper_size(folder):
     _new_questions(path, seconds)
     distinct = measure.in_fresh_process(_study_without_repeats, path)
     print(f"actstore, if no word vector repeats: {distinct:.2f} s")
-    peer = _fastest_peer(path, stacked=3)  # four layers at once overflow 24 GB
+    peer = _fastest_peer(path, stacked=3)
     print(f"=> {peer / seconds:.0f}x the fastest peer; {peer / distinct:.0f}x if no word vector repeats")
 
 

@@ -1,5 +1,6 @@
 """Faster equivalents of a network's parts. The self-check in `loading` vouches for them."""
 
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -18,7 +19,10 @@ _FOLLOWED_BY = {
     "c_fc": "act",
 }
 _TYPICAL_ROWS = 1024
-_TILE_FRAMES = {"cpu": 96, "cuda": 3072}
+_TILE_FRAMES = {"cpu": 64, "cuda": 3072}
+
+only_positions: ContextVar[torch.Tensor | None] = ContextVar("only_positions", default=None)
+"""Set once nothing mixes positions any more: linear layers then leave all others at 0."""
 
 
 class Linear(nn.Module):
@@ -36,6 +40,13 @@ class Linear(nn.Module):
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _TYPICAL_ROWS)
 
     def forward(self, inputs: torch.Tensor) -> Any:
+        wanted = only_positions.get()
+        if wanted is None:
+            return self._apply_to(inputs)
+        outputs = self._apply_to(inputs[:, wanted])
+        return outputs.new_zeros(1, inputs.shape[1], outputs.shape[2]).index_copy_(1, wanted, outputs)
+
+    def _apply_to(self, inputs: torch.Tensor) -> Any:
         if self._is_packed:
             after: tuple[Any, ...] = ("gelu", [], self._gelu) if self._gelu else ("none", [], "")
             return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self._weight, self._bias, *after)

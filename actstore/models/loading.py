@@ -30,7 +30,8 @@ def load(model: Model, device: str, precision: str) -> PlainRunner:
     # Whisper pads every input to its whole window, so one costs as much as three of another model's.
     sizes = _CHECK_SIZES[:2] if isinstance(model.input, Signal) and model.input.is_padded else _CHECK_SIZES
     calls = [
-        Call(each.make_inputs(), each.length, np.array(each.keep)) for each in map(model.input.example, sizes)
+        Call(each.make_inputs(), each.length, np.array(each.keep)[::2])
+        for each in map(model.input.example, sizes)
     ]
     runner = plain(torch.float32)
     expected = runner.run(calls, model.layers)

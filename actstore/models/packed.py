@@ -6,7 +6,8 @@ utterance to itself. Whatever comes before the blocks of a speech model runs on 
 
 from collections.abc import Sequence
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -14,10 +15,20 @@ import numpy as np
 import torch
 from transformers import AttentionInterface
 
+from actstore.models.kernels import only_positions
 from actstore.models.plain import Call, Done, PlainRunner, exact_inference, first_tensor
 
 _ATTENTION = "actstore_packed"
-_lengths: ContextVar[list[int]] = ContextVar("lengths")
+
+
+@dataclass
+class _Pack:
+    lengths: list[int]
+    wanted: torch.Tensor  # positions, each once
+    blocks_left: int  # up to the last wanted layer
+
+
+_pack: ContextVar[_Pack] = ContextVar("pack")
 
 
 def _attend(
@@ -27,7 +38,8 @@ def _attend(
     _, heads, positions, size = query.shape
     output, start = query.new_empty(1, positions, heads, size), 0
     is_causal, reach = getattr(module, "is_causal", False), options.get("sliding_window")
-    for length, same in groupby(_lengths.get()):
+    pack = _pack.get()
+    for length, same in groupby(pack.lengths):
         span = slice(start, start + length * len(list(same)))
         parts = [each[0, :, span].unflatten(1, (-1, length)).transpose(0, 1) for each in (query, key, value)]
         near = None
@@ -39,6 +51,9 @@ def _attend(
         )
         output[0, span].unflatten(0, (-1, length)).copy_(attended.transpose(1, 2))
         start = span.stop
+    pack.blocks_left -= 1
+    if not pack.blocks_left:
+        only_positions.set(pack.wanted)
     return output, None
 
 
@@ -47,6 +62,9 @@ AttentionInterface.register(_ATTENTION, _attend)
 
 class PackedRunner(PlainRunner):
     def run(self, calls: Sequence[Call], layers: Sequence[int]) -> torch.Tensor:
+        return copy_context().run(self._run, calls, layers)  # what a run sets ends with it
+
+    def _run(self, calls: Sequence[Call], layers: Sequence[int]) -> torch.Tensor:
         self.module.config._attn_implementation = _ATTENTION  # type: ignore[union-attr]
         order = np.argsort([call.length for call in calls], kind="stable")
         packed = [calls[index] for index in order]
@@ -55,7 +73,11 @@ class PackedRunner(PlainRunner):
         positions = np.concatenate(
             [start + call.positions for start, call in zip(starts, calls, strict=True)]
         )
-        _lengths.set(lengths)
+        _pack.set(
+            _Pack(
+                lengths, torch.tensor(np.unique(positions), dtype=torch.long, device=self.device), max(layers)
+            )
+        )
         if self.model.network.packing == "tokens":
             inputs = {
                 "input_ids": np.hstack([call.inputs["input_ids"] for call in packed]),
