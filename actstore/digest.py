@@ -13,13 +13,18 @@ def digest(*parts: Any) -> str:
     """The digest of arrays and JSON-like values."""
     state = xxhash.xxh3_128()
     for part in parts:
-        if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":
+        if isinstance(part, np.ndarray) and part.dtype.kind in "biufmM":
             state.update(f"{part.dtype.str}{part.shape}".encode())
             state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
-            state.update(json.dumps(part, sort_keys=True, default=lambda value: value.tolist()).encode())
+            state.update(json.dumps(part, sort_keys=True, default=json_value).encode())
         state.update(b"\0")
     return state.hexdigest()
+
+
+def json_value(value: Any) -> Any:
+    """For `json.dumps(default=...)`: NumPy values as Python's, anything else as text."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def bytes_digest(data: Any) -> str:

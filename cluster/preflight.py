@@ -1,5 +1,6 @@
 """Finding a study's mistakes in seconds, before any weights are fetched or any model runs."""
 
+import json
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -100,7 +101,8 @@ def _one_row(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _with_features(schema: xr.Dataset, sources: list[FeatureSource]) -> xr.Dataset:
-    for source in sources:
-        variables = {name: ("row", [0.0], {"feature_set": source.name}) for name in source.variables()}
-        schema = schema.assign(variables).assign_attrs({f"{source.name}_source": ""})
-    return schema
+    sets = json.loads(schema.attrs.get("feature_sets", "{}")) | {
+        each.name: list(each.variables()) for each in sources
+    }
+    variables = {name: ("row", [0.0]) for source in sources for name in sets[source.name]}
+    return schema.assign(variables).assign_attrs(feature_sets=json.dumps(sets))

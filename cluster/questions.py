@@ -1,5 +1,6 @@
 """A probe and its options as data. The study file and the command line both fill these in."""
 
+import json
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from typing import Annotated, Any, ClassVar, Literal
@@ -13,8 +14,9 @@ from actstore.errors import InputError, unknown_name
 from probes import decoding, encoding
 from probes.device import Device
 from probes.estimators import resolve_method
-from probes.naming import feature_sets, row_label
+from probes.naming import LAYER, feature_sets, row_label
 from probes.ridge import ALPHAS, check_alphas
+from probes.split import AUTO
 
 Datasets = Mapping[str, xr.Dataset]
 
@@ -64,7 +66,7 @@ class SplitOptions(Strict):
     def labels(self) -> set[str]:
         """The row labels that were named."""
         named = [getattr(self, key) for key in self.model_fields_set & {"group", "stratify", "balance"}]
-        return {name for name in (*named, *(self.train_on or ()), *(self.test_on or ())) if name}
+        return {name for name in (*named, *(self.train_on or ()), *(self.test_on or ())) if name} - {AUTO}
 
 
 class Question(Strict):
@@ -95,7 +97,11 @@ class Question(Strict):
         known = [str(label) for label in dataset["layer"].values]
         for layer in set(map(str, self.layers)).difference(known):
             raise unknown_name("layer", layer, known)
-        return dataset.isel(layer=sorted({known.index(str(layer)) for layer in self.layers}))
+        # Every layer can still be named as a feature, as in `given: layer:0`.
+        named = {
+            LAYER + label: dataset["activations"].variable.isel(layer=i) for i, label in enumerate(known)
+        }
+        return dataset.assign(named).isel(layer=sorted({known.index(str(layer)) for layer in self.layers}))
 
     def _run(self, dataset: xr.Dataset, datasets: Datasets, options: dict[str, Any]) -> xr.Dataset:
         return getattr(probes, self.probe)(dataset, **options)
@@ -139,7 +145,7 @@ class Encode(FittedQuestion):
         encoding.ablations(list(feature_sets(schema, self._features(schema), 0)), self.ablate)
 
     def _features(self, dataset: xr.Dataset) -> dict[str, list[str]] | list[str]:
-        added = [key.removesuffix("_source") for key in dataset.attrs if key.endswith("_source")]
+        added = list(json.loads(dataset.attrs.get("feature_sets", "{}")))
         if not (self.features or added):
             raise InputError("Name the feature sets to encode from, or add some with `actstore features`.")
         return self.features or added

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 from ruamel.yaml import YAML, YAMLError
 
-from actstore.errors import InputError
+from actstore.errors import InputError, some
 from actstore.features import FeatureSource, find_source
 from actstore.plan import Sampling
 from actstore.request import Request
@@ -116,6 +116,11 @@ def read_study(location: Location) -> Study:
     if bool(study.corpus) != bool(study.models) or not (study.models or study.store):
         raise InputError(
             f"{location} must give `corpus` and `models`, or only the `store` of an earlier run."
+        )
+    if not study.corpus and (unused := study.model_fields_set & {*Rows.model_fields, "lowercase"}):
+        raise InputError(
+            f"{location} extracts nothing, so {some(sorted(unused))} would have no effect. "
+            "Give `layers` in a probe's own section, and a split's `seed` under `split`."
         )
 
     def beside(text: str) -> str:

@@ -61,7 +61,7 @@ def decode(
     """
     split, place = split or Split(), Device(device)
     method = resolve_method(method, METHODS)
-    keep_weights = weights or predictions
+    keep_weights, given = weights or predictions, [] if given is None else listed(given)
     if keep_weights and not isinstance(method, str):
         raise InputError("Only ridge and logistic probes can return weights and predictions.")
 
@@ -82,7 +82,7 @@ def decode(
         )
     types = [row_label(dataset, control)] if control else []
     levels = row_label(dataset, by) if by else None
-    needed = [*wanted, *baseline, *types, *(each for source in sources if inputs for each in source)]
+    needed = [*wanted, *baseline, *types, *(each for source in sources if dim == "inputs" for each in source)]
     sample = draw_sample(dataset, split, needed)
 
     controls = [_control_task(target, each, sample) for each in types for target in wanted]
@@ -122,7 +122,7 @@ def decode(
         result.update(_weights(own, sources, baseline, wanted, dim))
     settings = {
         "method": describe_method(method),
-        "given": listed(given or []),
+        "given": given,
         "control": control or "",
         "by": by or "",
     }

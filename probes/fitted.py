@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from actstore.errors import InputError, unknown_name
-from probes.naming import feature_sets, layers_of
+from probes.naming import feature_sets, layers_of, row_names
 from probes.table import Table, check_size
 from probes.variables import Labels, Variable
 
@@ -44,7 +44,9 @@ def predict_rows(fit: xr.Dataset, dataset: xr.Dataset, rows: np.ndarray) -> xr.D
     check_size(8 * len(rows) * weights.size / weights.sizes["input"], "The predictions")
     names = [name for name in dict.fromkeys(fit["input_variable"].values) if name != ACTIVATIONS]
     seed = json.loads(fit.attrs["split"])["seed"]
-    inputs = [each for (each,) in feature_sets(dataset, names, seed).values()] if names else []
+    inputs = [
+        next(each for each in feature_sets(dataset, name, seed)[name] if each.name == name) for name in names
+    ]
     if ACTIVATIONS in fit["input_variable"]:
         layers = dict(zip(*layers_of(dataset), strict=True))
         parts = []
@@ -56,7 +58,7 @@ def predict_rows(fit: xr.Dataset, dataset: xr.Dataset, rows: np.ndarray) -> xr.D
         outputs = xr.concat(parts, "layer") if "layer" in fit.dims else parts[0]
     else:
         outputs = _apply(fit, inputs, rows)
-    outputs = outputs.assign_coords(row=dataset["row"].values[rows])
+    outputs = outputs.assign_coords(row=row_names(dataset)[rows])
     return outputs.to_dataset(name=ACTIVATIONS) if fit.attrs["probe"] == "encode" else _by_target(outputs)
 
 

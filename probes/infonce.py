@@ -10,7 +10,8 @@ from probes.device import Device
 
 BATCH = 1024
 MAX_STEPS = 3000
-_CHECK_EVERY, _PATIENCE = 10, 10
+_CHECK_EVERY, _PATIENCE = 10, 6
+_PROGRESS = 0.005  # the share by which the held-out loss must fall to count
 _START_TEMPERATURE, _LOWEST_TEMPERATURE = 0.07, 0.01
 
 
@@ -62,7 +63,7 @@ def train_head(
                     float(loss(part)) for part in np.array_split(checked, math.ceil(len(checked) / BATCH))
                 )
             waited += 1
-            if current < least:
+            if current < least * (1 - _PROGRESS):
                 temperature = max(math.exp(-log_scale.item()), _LOWEST_TEMPERATURE)
                 least, waited, best = current, 0, (weights.numpy(force=True).astype(float), temperature)
             if waited == _PATIENCE:

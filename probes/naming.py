@@ -1,5 +1,6 @@
 """From the names that users give to the layers and variables of a dataset."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import xarray as xr
 
 from actstore.digest import random_keys
 from actstore.errors import InputError, some, unknown_name
-from actstore.store.dataset import activations_of
+from actstore.store.dataset import activations_of, as_labels
 from probes.variables import Labels, Numbers, Variable, read_labels, read_variable
 
 Names = str | Sequence[str]
@@ -34,6 +35,12 @@ def layers_of(dataset: xr.Dataset) -> tuple[np.ndarray, list[Numbers]]:
         assert isinstance(layer, Numbers)
         layers.append(layer)
     return labels, layers
+
+
+def row_names(dataset: xr.Dataset) -> np.ndarray:
+    """The row index, with the tuples of a multi-index as text."""
+    names = dataset["row"].values
+    return as_labels(names) if names.dtype == object else names
 
 
 def row_label(dataset: xr.Dataset, name: str) -> Labels:
@@ -64,14 +71,9 @@ def _variables(dataset: xr.Dataset, name: Any, seed: int) -> Sequence[Variable]:
         raise InputError("A probe takes an xarray.Dataset, such as actstore.open(STORE)[NAME].")
     if not isinstance(name, str):
         raise InputError(f"Feature sets are named by strings, not by {name!r}.")
-    groups: dict[str, list[str]] = {}
-    for key, variable in dataset.variables.items():
-        if "row" in variable.dims and key not in ("row", "activations"):
-            groups.setdefault(variable.attrs.get("feature_set", key), []).append(str(key))
-    if name in groups:
-        return [read_variable(member, dataset[member]) for member in groups[name]]
-    if any(name in members for members in groups.values()):
-        return [read_variable(name, dataset[name])]
+    known = _known_sets(dataset)
+    if name in known:
+        return [read_variable(member, dataset[member]) for member in known[name]]
     if name.startswith(SHUFFLED):
         return _shuffled(_variables(dataset, name.removeprefix(SHUFFLED), seed), seed)
     if name.startswith(LAYER):
@@ -79,7 +81,29 @@ def _variables(dataset: xr.Dataset, name: Any, seed: int) -> Sequence[Variable]:
         if name not in layers:
             raise unknown_name("layer", name, layers)
         return [layers[name]]
-    raise unknown_name("feature", name, groups)
+    raise unknown_name("feature", name, known)
+
+
+def _known_sets(dataset: xr.Dataset) -> dict[str, list[str]]:
+    """Each name's variables. A set that is listed by name outranks a variable, which outranks a mark.
+
+    Arithmetic copies the mark `feature_set`, so on its own it would draw derived variables into a set.
+    """
+    names = [
+        str(key)
+        for key, each in dataset.variables.items()
+        if "row" in each.dims and key not in ("row", "activations")
+    ]
+    marked: dict[str, list[str]] = {}
+    for name in names:
+        marked.setdefault(dataset.variables[name].attrs.get("feature_set", name), []).append(name)
+    listed_sets = json.loads(dataset.attrs.get("feature_sets", "{}"))
+    present = {key: [name for name in members if name in names] for key, members in listed_sets.items()}
+    return (
+        marked
+        | {name: [name] for name in names}
+        | {key: members for key, members in present.items() if members}
+    )
 
 
 def _shuffled(variables: Sequence[Variable], seed: int) -> list[Variable]:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from actstore.digest import digest
-from actstore.store.folder import json_value
-from probes.naming import row_label
+from actstore.digest import digest, json_value
+from probes.naming import row_label, row_names
 from probes.sample import Sample
 
 
@@ -30,7 +29,7 @@ def describe(
         result["fold"] = ("row", fold.astype(np.int8))
         result["left_out"] = ("row", np.array(sample.reasons, dtype=object)[sample.reason])
         if "row" in dataset.coords:
-            result = result.assign_coords(row=dataset["row"].values)
+            result = result.assign_coords(row=row_names(dataset))
         attrs |= {
             "split": sample.settings,
             "training_rows": int((fold >= 0).sum()),

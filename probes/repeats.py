@@ -25,7 +25,7 @@ def repeat(
     is averaged over the seeds. SCORE_by_seed keeps the runs, and SCORE_seed_margin is the half-width of
     the 95% interval of their mean, which covers the luck of the seed and nothing else.
     """
-    seeds = list(seeds)
+    seeds = [int(seed) for seed in seeds]
     datasets = [dataset] * len(seeds) if isinstance(dataset, xr.Dataset) else dataset
     if len(set(seeds)) < max(2, len(seeds)) or len(datasets) != len(seeds):
         raise InputError("Give two or more different seeds, and either one dataset or one for each seed.")

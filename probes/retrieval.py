@@ -18,7 +18,7 @@ from probes.provenance import describe
 from probes.ridge import ALPHAS, Linear, Ridge, Target, check_alphas
 from probes.sample import Sample, draw_sample
 from probes.scaling import Scaling
-from probes.split import Split
+from probes.split import Split, group_of
 from probes.statistics import gather
 from probes.table import Table
 from probes.variables import Labels, Numbers
@@ -55,15 +55,15 @@ def retrieve(
     labels, layers = layers_of(dataset)
     trial_of = row_label(dataset, trial)
     vectors, origin = _target_vectors(dataset, targets, target_layer, trial_of, split.seed)
-    if split.group == Split.group and Split.group not in dataset.variables:
-        split = replace(split, group=trial)
+    split = replace(split, group=group_of(dataset, split) or trial)
     trials, first_rows = _trial_labels(dataset, trial_of, split)
     sentences = _sentences(dataset, sentence, first_rows, vectors)
     sample = draw_sample(trials, split, [Numbers.of("target", vectors), sentences])
 
-    # Each sentence has one target, whichever trial says it.
-    by_sentence = means_by(sentences, Numbers.of("target", vectors), sample.cell >= 0, Device())
-    wanted = Numbers.of("target", by_sentence[sentences.codes])
+    # On each side of the split, a sentence has one target, whichever trial says it.
+    sided = Labels.of(sentence, 2 * sentences.codes + (sample.cell >= sample.folds))
+    by_sentence = means_by(sided, Numbers.of("target", vectors), sample.cell >= 0, Device())
+    wanted = Numbers.of("target", by_sentence[sided.codes])
     task = _Task(trial_of, wanted, sentences.codes, sample, method, check_alphas(alphas), scale, place)
     candidates = len(np.unique(sentences.codes[sample.test_rows]))
     if candidates < 2:

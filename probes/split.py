@@ -1,6 +1,6 @@
 """Which rows train and which test. Whole groups go to one side, in the inner folds too."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from probes.naming import row_label
 from probes.variables import Labels
 
 TEST, LEFT_OUT = -1, -2
+AUTO = "auto"
 
 Selection = Mapping[str, Any]
 """Row labels, each with the value or values to keep."""
@@ -24,13 +25,14 @@ Selection = Mapping[str, Any]
 class Split:
     """How rows are divided. See docs/probes.md.
 
-    group: the label whose values never cross the split; None splits row by row.
+    group: the label whose values never cross the split; None splits row by row. By default the
+        utterance, or for a text model the sentence, if several utterances say the same one.
     stratify: the label whose values each give their share of groups to every side.
     balance: a label whose values each keep the same number of groups.
     train_on, test_on: train on one selection of rows and test on another.
     """
 
-    group: str | None = "utterance"
+    group: str | None = AUTO
     stratify: str | None = "speaker"
     test: float = 0.2
     folds: int = 5
@@ -58,8 +60,12 @@ class Assignment:
 
 def assign(dataset: xr.Dataset, split: Split) -> Assignment:
     """The same groups get the same folds on every machine, in any row order."""
-    group = _default_or_named(dataset, split.group, Split.group)
-    stratum = _default_or_named(dataset, split.stratify, Split.stratify)
+    group_name = group_of(dataset, split)
+    group = row_label(dataset, group_name) if group_name else None
+    is_unwanted = split.stratify is None or (
+        split.stratify == Split.stratify and not _has(dataset, "speaker")
+    )
+    stratum = None if is_unwanted else row_label(dataset, str(split.stratify))
     rows = dataset.sizes["row"]
     reasons = {f"no {group.name}": group.missing()} if group else {}
     members = _shuffled_codes(group, split.seed) if group else _ranks(random_keys(rows, "rows", split.seed))
@@ -98,18 +104,29 @@ def selected(dataset: xr.Dataset, selection: Selection | None) -> np.ndarray:
     keep = np.ones(dataset.sizes["row"], bool)
     for name, wanted in (selection or {}).items():
         label = row_label(dataset, name)
-        values = [str(value) for value in np.atleast_1d(np.array(wanted, dtype=object))]
+        values = [
+            str(value)
+            for value in np.array([*wanted] if isinstance(wanted, Set) else wanted, dtype=object).ravel()
+        ]
         for value in set(values).difference(label.columns):
             raise unknown_name(name, value, label.columns)
         keep &= np.isin(label.codes, np.flatnonzero(pd.Index(label.columns).isin(values)))
     return keep
 
 
-def _default_or_named(dataset: xr.Dataset, name: str | None, default: str | None) -> Labels | None:
-    """A dataset without utterances or speakers needs no grouping or stratifying by them."""
-    if name is None or (name == default and (name not in dataset.variables or not dataset[name].ndim)):
+def group_of(dataset: xr.Dataset, split: Split) -> str | None:
+    if split.group != AUTO:
+        return split.group
+    if not _has(dataset, "utterance"):
         return None
-    return row_label(dataset, name)
+    # A text model gives equal texts equal states, whoever says them, so the copies must stay together.
+    if dataset.attrs.get("modality") == "text" and _has(dataset, "sentence"):
+        return min(("utterance", "sentence"), key=lambda name: row_label(dataset, name).width)
+    return "utterance"
+
+
+def _has(dataset: xr.Dataset, name: str) -> bool:
+    return name in dataset.variables and dataset[name].ndim > 0
 
 
 def _shuffled_codes(label: Labels, seed: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import xarray as xr
 
 from actstore.digest import digest
 from actstore.errors import InputError
-from actstore.store.dataset import as_labels, holds_labels
+from actstore.store.dataset import as_labels, holds_labels, plain_numbers
 from actstore.store.lazy import StoredRows, stored_rows
 from probes.cache import Cache
 
@@ -108,6 +108,8 @@ Variable = Numbers | Labels
 def read_variable(name: str, array: xr.DataArray) -> Variable:
     if "row" not in array.dims or array.ndim > 2:
         raise InputError(f"{name!r} has dims {array.dims}. A feature needs (row,) or (row, column).")
+    if (plain := plain_numbers(name, array.variable)) is not array.variable:
+        array = xr.DataArray(plain, array.coords).drop_vars(name, errors="ignore")
     is_flags = array.dtype == bool and array.ndim == 2
     return (
         read_labels(name, array)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from actstore.digest import json_value
 from actstore.errors import InputError
 from actstore.store.array import BlockArray, block_rows_for
-from actstore.store.folder import json_value
 from actstore.store.group import LABEL_BLOCK_ROWS, Group, Manifest, check_name
-from actstore.store.lazy import lazy_variable
+from actstore.store.lazy import lazy_variable, stored_rows
 
 ACTIVATION_DIMS = ("layer", "row", "unit")
 ID_COLUMNS = frozenset({"utterance", "speaker", "sentence", "chapter", "word", "phone"})
@@ -22,6 +22,10 @@ def open_dataset(group: Group) -> xr.Dataset:
     manifest = group.manifest()
     record = group.array("activations").record()
     sources = {f"{name}_source": recipe["source"] for name, recipe in manifest.features.items()}
+    if manifest.features:
+        sources["feature_sets"] = json.dumps(
+            {name: each["variables"] for name, each in manifest.features.items()}
+        )
     dataset = xr.Dataset(
         {name: lazy_variable(group.array(name)) for name in manifest.variables},
         {name: lazy_variable(group.array(name)) for name in manifest.coordinates},
@@ -52,6 +56,24 @@ def activations_of(dataset: xr.Dataset) -> xr.DataArray:
 def holds_labels(name: object, variable: xr.Variable) -> bool:
     """Text and truth values are labels, and so are ids that were typed in as numbers."""
     return not isinstance(variable.dtype, np.dtype) or variable.dtype.kind not in "fiu" or name in ID_COLUMNS
+
+
+def plain_numbers(name: object, variable: xr.Variable) -> xr.Variable:
+    """pandas' nullable numbers, and numbers kept as objects, as floats. Anything else is left alone."""
+    is_objects = variable.dtype == object
+    if name in ID_COLUMNS or not (is_objects or pd.api.types.is_extension_array_dtype(variable.dtype)):
+        return variable
+    if (
+        not variable.size
+        or isinstance(variable.dtype, pd.CategoricalDtype)
+        or (variable.ndim == 1 and stored_rows(variable))
+    ):
+        return variable
+    values = np.asarray(variable.values, dtype=object).ravel()
+    if pd.api.types.infer_dtype(values) not in ("floating", "integer", "mixed-integer-float"):
+        return variable
+    numbers = np.where(pd.isna(values), np.nan, values).astype(float)
+    return xr.Variable(variable.dims, numbers.reshape(variable.shape), variable.attrs)
 
 
 def as_labels(values: Any) -> np.ndarray:
@@ -94,6 +116,7 @@ def _write_variable(
         variable = variable.transpose(*ACTIVATION_DIMS)
     elif "row" in variable.dims:
         variable = variable.transpose("row", ...)
+    variable = plain_numbers(name, variable)
     values: Any = variable
     if holds_labels(name, variable) and variable.dtype != bool:
         values = as_labels(variable.values)

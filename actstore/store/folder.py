@@ -11,6 +11,7 @@ from typing import Any
 import fsspec
 import numpy as np
 
+from actstore.digest import json_value
 from actstore.errors import StoreError
 
 Location = str | os.PathLike[str]
@@ -102,8 +103,3 @@ class Folder:
 
     def move(self, target: "Folder") -> None:
         self._fs.mv(self.url, target.url, recursive=True)
-
-
-def json_value(value: Any) -> Any:
-    """For `json.dumps(default=...)`: NumPy values as Python's, anything else as text."""
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

@@ -183,7 +183,11 @@ def _linear(parser: Parser, methods: str) -> None:
 
 def _fitted(parser: Parser) -> None:
     add = parser.add_argument_group("split and penalty").add_argument
-    add("--group", metavar="LABEL|none", help="never crosses the split (default: utterance)")
+    add(
+        "--group",
+        metavar="LABEL|none",
+        help="never crosses the split (default: utterance; sentence for text)",
+    )
     add("--stratify", metavar="LABEL|none", help="default: speaker")
     add("--balance", metavar="LABEL", help="keep as many groups of each of its values")
     add("--train-on", type=selection, action=_Merge, metavar="LABEL=A,B", help="train on these rows")

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 # Okabe and Ito's colours, which stay apart in every common kind of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "os^Dv<P>"
+MOST_ROW_LABELS = 100
 GREY = "#666666"
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -116,7 +117,7 @@ def heat_map(axes: Axes, values: xr.DataArray, scale: str, **options: Any) -> No
     image = axes.imshow(values.values, cmap="cividis", aspect="auto", interpolation="nearest", **options)
     for dim, axis in zip(values.dims, (axes.yaxis, axes.xaxis), strict=True):
         labels = [str(label) for label in values[dim].values]
-        step = math.ceil(len(labels) / (40 if axis is axes.yaxis else 20))
+        step = math.ceil(len(labels) / (MOST_ROW_LABELS if axis is axes.yaxis else 20))
         slanted = axis is axes.xaxis and max(map(len, labels)) > 3
         turn: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
         axis.set_ticks(range(0, len(labels), step), labels[::step], fontsize=8, **turn)

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from probes.figures.canvas import (
     GREY,
     METRIC_NAMES,
+    MOST_ROW_LABELS,
     Results,
     curve,
     grid,
@@ -73,7 +74,7 @@ def by_target(results: Results, for_labels: str, extra: str = "", *, labels_only
 
 def _breakdown(results: Results) -> Figure:
     """Each value of the label: against the layers for one target, or against the targets for several."""
-    height = max(2.5, 1.2 + 0.17 * min(40, max(result.sizes["level"] for result in results)))
+    height = max(2.5, 1.2 + 0.15 * min(MOST_ROW_LABELS, max(result.sizes["level"] for result in results)))
     figure, axes = grid(1, len(results), height=height)
     figure.set_figwidth(max(figure.get_figwidth(), len(results) * (2.4 + 0.3 * results[0].sizes["target"])))
     for panel, result in zip(axes[0], results, strict=True):
@@ -87,6 +88,6 @@ def _breakdown(results: Results) -> Figure:
                 scores.mean(first),
                 scale + (f", mean over each {first}" if result.sizes[first] > 1 else ""),
             )
-        heat_map(panel, scores.transpose("level", ...), scale)
+        heat_map(panel, scores.transpose("level", ...), scale, vmin=max(0, float(scores.min())))
         panel.set(title=name_of(result), ylabel=result.attrs["by"])
     return figure

@@ -78,6 +78,6 @@ def _encoding_differences(results: Results) -> Figure:
                 curve(
                     panel, result.sel(removed=name), score, label=label, **styles.get(name, {"color": GREY})
                 )
-            panel.set_ylabel(METRIC_NAMES[score])
+            panel.set_ylabel({"uv": "UV", "gap": "Gap to the full probe"}[score])
     figure.suptitle("\n".join(map(name_of, results)), fontsize="medium")
     return one_legend(figure)

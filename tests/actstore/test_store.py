@@ -216,3 +216,21 @@ def test_the_format_page_names_every_key_and_label(store_path):
     record = json.loads((store_path / "speech/activations/record.json").read_text())
     labels = [name for name in manifest["coordinates"] if not name.endswith("_column")]
     assert {*manifest, *manifest["recipe"], *manifest["notes"], *labels, *record} <= documented
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    """The archive is never remade: it stands for what users have stored."""
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
+    store = actstore.open(tmp_path / "run.zarr")
+    assert store.verify() == []
+    dataset = store["text"].load()
+    assert dict(dataset.activations.sizes) == {"layer": 2, "row": 12, "unit": 24}
+    assert (list(dataset.layer), dataset.word[0], dataset.phonetics[0], dataset.pos[0]) == (
+        [0, 3],
+        "shop",
+        "AA",
+        "NOUN",
+    )
+    assert dataset.activations[1, 5, 7] == pytest.approx(0.3894701, abs=1e-6)
+    assert dataset.acoustics.shape == (12, 25)
+    assert list(store.info()["datasets"]["text"]["skipped"]) == ["x-1-1"]

@@ -58,6 +58,7 @@ def test_every_probe_runs_from_a_study_of_an_existing_store(write_study, store_c
         corpus=None,
         models=None,
         features=None,
+        per_utterance=None,
         store="run.zarr",
         split={"folds": 3},
         encode=[
@@ -75,7 +76,14 @@ def test_every_probe_runs_from_a_study_of_an_existing_store(write_study, store_c
             },
         ],
         decode=[
-            {"datasets": both, "targets": "pos", "method": "logistic", "control": "word", "given": "layer:0"},
+            {
+                "datasets": both,
+                "targets": "pos",
+                "method": "logistic",
+                "control": "word",
+                "given": "layer:0",
+                "layers": 2,
+            },
             {
                 "datasets": "text",
                 "targets": "syntax",
@@ -114,6 +122,7 @@ def test_every_probe_runs_from_a_study_of_an_existing_store(write_study, store_c
         ({"corpus": "LibriSpeach"}, "no corpus at .*LibriSpeach"),
         ({"models": ["./wav2vec"]}, "Cannot find the model .*wav2vec"),
         ({"models": None}, "must give `corpus` and `models`"),
+        ({"models": None, "corpus": None, "store": "a.zarr"}, "per_utterance would have no effect"),
         ({"layers": [9]}, "cannot store"),
         ({"features": ["acustics"]}, "Did you mean 'acoustics'"),
         ({"features": [{"syntax": {"pipline": "x"}}]}, "Did you mean 'pipeline'"),

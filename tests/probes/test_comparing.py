@@ -53,7 +53,7 @@ def test_results_on_other_rows_cannot_be_compared():
 
 
 def test_repeats_over_seeds():
-    repeated = probes.repeat(probes.encode, DATA, ["acoustics", "phone"], seeds=[3, 4, 5])
+    repeated = probes.repeat(probes.encode, DATA, ["acoustics", "phone"], seeds=np.arange(3, 6))
     runs = [probes.encode(DATA, ["acoustics", "phone"], split=probes.Split(seed=seed)) for seed in (3, 4, 5)]
     gaps = np.stack([run.gap for run in runs], -1)
     np.testing.assert_allclose(repeated.gap_by_seed, gaps)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from himalaya.ridge import solve_group_ridge_random_search
@@ -119,6 +120,33 @@ def test_merging_equal_word_vectors_changes_nothing(device, monkeypatch):
     )
     assert_matches_reference(probes.encode(dataset, SETS, ablate=["phone"], device=device), dataset)
     assert merged[0][0] == slice(3, 203)
+
+
+def test_a_stored_set_keeps_its_members_whatever_is_derived_or_replaced(store_path):
+    dataset = actstore.open(store_path)["speech"].isel(layer=[0])
+    edited = dataset.assign(
+        square=dataset.acoustics**2, noun=dataset.pos == "NOUN", pos=("row", dataset.pos.values)
+    )
+    xr.testing.assert_equal(*(probes.encode(each, ["acoustics", "syntax"]) for each in (edited, dataset)))
+    assert probes.encode(edited, ["acoustics", "square"], predictions=True).attrs["columns"] == 50
+
+
+@pytest.mark.parametrize("dtype", ["Float64", "Int64", object])
+def test_numbers_stay_numbers_in_pandas_dtypes(dtype, tmp_path):
+    numbers = DATA.acoustics.values[:, 1].round().astype(float)
+    dataset = DATA.assign(pitch=("row", pd.Series(numbers).astype(dtype).values))
+    expected = probes.encode(DATA.assign(pitch=("row", numbers)), "pitch")
+    for each in (dataset, actstore.write(tmp_path / "a.zarr", dataset, name="a")["a"]):
+        xr.testing.assert_allclose(probes.encode(each, "pitch"), expected)
+
+
+def test_unusual_row_labels_survive_a_fit_and_saving(tmp_path):
+    times = ("row", np.arange(600) * np.timedelta64(20, "ms"))
+    dataset = DATA.assign_coords(time=times, position=("row", np.arange(600))).set_index(
+        row=["utterance", "position"]
+    )
+    probes.save(probes.encode(dataset, SETS, predictions=True), tmp_path / "fit.zarr")
+    np.testing.assert_allclose(probes.load(tmp_path / "fit.zarr").uv, probes.encode(DATA, SETS).uv)
 
 
 def test_a_mapping_makes_its_own_sets():

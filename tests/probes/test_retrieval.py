@@ -92,6 +92,14 @@ def test_ties_never_count_in_our_favour(method):
     assert (same["rank"] == same.attrs["candidates"]).all()
 
 
+def test_the_fit_never_sees_the_test_trials_targets():
+    encoder, _ = trials()
+    fit = probes.retrieve(encoder, "meaning")
+    is_test = encoder.utterance.isin(fit.test_row.values)
+    changed = probes.retrieve(encoder.assign(meaning=encoder.meaning + 1e4 * is_test), "meaning")
+    xr.testing.assert_equal(changed.alpha, fit.alpha)
+
+
 def test_infonce_learns_its_temperature_and_is_seeded():
     encoder, text = trials(count=1500, sentences=1200)
     fit, again, ridge = (

@@ -51,6 +51,15 @@ def test_without_a_group_rows_are_split_singly():
     assert list((rows.fold == -1).groupby(rows.speaker).sum()) == [50, 50]
 
 
+def test_a_text_models_copies_of_one_sentence_stay_together():
+    dataset = labelled(utterance=np.arange(160), sentence=np.arange(160) % 20, speaker=np.arange(160) // 20)
+    text, speech = (
+        table(dataset.assign_attrs(modality=each)).groupby("sentence").fold.nunique()
+        for each in ("text", "speech")
+    )
+    assert text.max() == 1 < speech.min()
+
+
 def test_a_balanced_speaker_disjoint_split():
     speaker = np.repeat(np.arange(50), 4)
     rows = table(
@@ -64,7 +73,7 @@ def test_a_balanced_speaker_disjoint_split():
 def test_training_on_one_selection_and_testing_on_another():
     utterance = np.arange(400) // 4
     dataset = labelled(utterance=utterance, age=utterance % 3, phone=np.arange(400) % 2)
-    rows = table(dataset, train_on={"age": "0"}, test_on={"age": [1]})
+    rows = table(dataset, train_on={"age": "0"}, test_on={"age": {1}})
     assert rows.groupby("age").fold.agg(lambda folds: set(folds.clip(upper=0))).tolist() == [{0}, {-1}, {-2}]
     rows = table(dataset, train_on={"phone": "0"}, test_on={"phone": "1"})  # both are in every utterance
     training, test = rows[rows.fold >= 0], rows[rows.fold == -1]
