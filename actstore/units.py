@@ -79,10 +79,8 @@ def _tokens(source: Text, utterance: Utterance, alignment: Alignment) -> Units:
 def _words(tokens: Units, utterance: Utterance) -> tuple[list[np.ndarray], Units]:
     """Each word's tokens: those that end in it or start in it. Punctuation between words has no row."""
     words = np.array(utterance.word_spans(), int).reshape(-1, 2)
-    firsts, ends = (
-        np.searchsorted(tokens.spans[:, 1], words[:, 0], "right"),
-        np.searchsorted(tokens.spans[:, 0], words[:, 1]),
-    )
+    firsts = np.searchsorted(tokens.spans[:, 1], words[:, 0], "right")
+    ends = np.searchsorted(tokens.spans[:, 0], words[:, 1])
     has_tokens = ends > firsts
     if not has_tokens.any():
         raise UtteranceError("it has no word")

@@ -9,6 +9,7 @@ from concurrent import futures
 from concurrent.futures import Executor, Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from actstore.errors import ActstoreError
@@ -23,27 +24,23 @@ class RayExecutor(Executor):
     """Each submitted function is a one-core Ray task. Made by `cluster.connect`."""
 
     def __init__(self, session: AbstractContextManager[None]) -> None:
-        self._session: AbstractContextManager[None] | None = session
+        self._session = session
         self._open = ExitStack()
         self._lock = threading.Lock()
-        self._is_shut_down = False
+        self._state = "new"
         self._running: set[Future[Any]] = set()
 
     def start(self) -> Any:
         """Connect, unless that is done, and return the `ray` module."""
         with self._lock:
-            if self._is_shut_down:
+            if self._state == "closed":
                 raise RuntimeError("This executor has been shut down.")
-            if self._session is not None:
-                session, self._session, self._is_shut_down = self._session, None, True
-                self._open.enter_context(session)
-                self._is_shut_down = False  # only a session that started may be used
-                import ray
-
-                self._task = ray.remote(perform)
-        import ray
-
-        return ray
+            if self._state == "new":
+                self._state = "closed"  # and stays so if Ray fails to start
+                self._open.enter_context(self._session)
+                self._ray = import_module("ray")  # only now, since the session's settings must come first
+                self._task, self._state = self._ray.remote(perform), "open"
+        return self._ray
 
     @property
     def slots(self) -> int:
@@ -119,7 +116,7 @@ class RayExecutor(Executor):
             futures.wait(running)
         for future in running:
             future.cancel()
-        self._is_shut_down = True
+        self._state = "closed"
         self._open.close()
 
     def __exit__(self, kind: object, *_: object) -> None:

@@ -78,10 +78,8 @@ def _planned(target: Target, labels: set[str], location: Location) -> xr.Dataset
     schema = xr.Dataset(coords={name: ("row", [0.0]) for name in labels})
     with suppress(InputError, StoreError):  # features and layers that an earlier run left count too
         stored = _one_row(Store(location)[target.name])
-        schema, layers = (
-            stored.drop_dims(["layer", "unit"]),
-            list(dict.fromkeys([*layers, *stored["layer"].values])),
-        )
+        schema = stored.drop_dims(["layer", "unit"])
+        layers = list(dict.fromkeys([*layers, *stored["layer"].values]))
     return schema.assign(
         activations=xr.DataArray(
             np.zeros((len(layers), 1, 1)), {"layer": list(layers)}, ("layer", "row", "unit")

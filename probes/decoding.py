@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,22 +12,20 @@ from actstore.errors import InputError
 from probes.decoding_tasks import DecodingTask, TargetFit
 from probes.device import Device
 from probes.estimators import check_kind, describe_method, resolve_method
-from probes.fitted import ACTIVATIONS, column_coordinates, predict_rows
-from probes.intervals import with_interval
+from probes.fitted import decoding_weights, predict_rows
 from probes.naming import Names, feature_sets, layers_of, listed, row_label
 from probes.placement import run_tasks
 from probes.provenance import describe
 from probes.ridge import ALPHAS, check_alphas
 from probes.sample import Sample, draw_sample
 from probes.scaling import Scaling
-from probes.scores import METRICS, Scorer
+from probes.scores import Scorer, rows_by_level, score_variables
 from probes.split import Split
 from probes.statistics import gather, products_bytes
 from probes.table import Table
 from probes.variables import Labels, Variable
 
 METHODS = ("ridge", "logistic")
-MAX_LEVELS = 10_000
 _SIDE_BY_SIDE_BYTES = 1e9  # layers whose fits are larger than this take turns
 
 
@@ -75,11 +72,8 @@ def decode(
         sources: list[list[Variable]] = [[layer] for layer in layers]
     else:
         chosen = [listed(names) for names in ([inputs] if isinstance(inputs, str) else inputs)]
-        dim, labels, sources = (
-            "inputs",
-            np.array(["+".join(each) for each in chosen]),
-            list(map(variables, chosen)),
-        )
+        dim, labels = "inputs", np.array(["+".join(each) for each in chosen])
+        sources = list(map(variables, chosen))
     types = [row_label(dataset, control)] if control else []
     levels = row_label(dataset, by) if by else None
     needed = [*wanted, *baseline, *types, *(each for source in sources if dim == "inputs" for each in source)]
@@ -92,13 +86,7 @@ def decode(
     penalties = check_alphas(C if method == "logistic" else alphas)
     task = DecodingTask(wanted + controls, scalings, sample, method, penalties, scale, keep_weights, place)
     tables = [Table([*source, *baseline]) for source in sources] + ([Table(baseline)] if baseline else [])
-    size = max(
-        products_bytes(tables[0], tables[0], sample.training_only(), np.dtype(float)),
-        (method != "ridge") * 8 * len(sample.cell) * tables[0].width,
-    )
-    side_by_side = executor is None and not place.is_gpu and size < _SIDE_BY_SIDE_BYTES
-    jobs = [tables] if side_by_side else [[table] for table in tables]
-    fits = [fit for group in run_tasks(task, jobs, executor, place) for fit in group]
+    fits = _fit_all(task, tables, executor)
 
     result = xr.Dataset(coords={dim: labels, "target": [target.name for target in wanted]})
     scorers = [
@@ -106,11 +94,13 @@ def decode(
         for index, (target, scaling) in enumerate(zip(task.targets, scalings, strict=True))
     ]
     result.update(
-        _scores(scorers, [np.arange(len(sample.test_rows))], dim, len(sources), len(wanted)).isel(level=0)
+        score_variables(scorers, [np.arange(len(sample.test_rows))], dim, len(sources), len(wanted)).isel(
+            level=0
+        )
     )
     if levels is not None:
-        names, selections = _levels(levels, sample)
-        broken_down = _scores(scorers, selections, dim, len(sources), len(wanted), prefix="by_")
+        names, selections = rows_by_level(levels, sample)
+        broken_down = score_variables(scorers, selections, dim, len(sources), len(wanted), prefix="by_")
         result.update(broken_down.assign_coords(level=names))
     own = [fit[: len(wanted)] for fit in fits[: len(sources)]]
     if isinstance(method, str):
@@ -119,7 +109,8 @@ def decode(
             [[each.penalty for each in fit] for fit in own],
         )
     if keep_weights:
-        result.update(_weights(own, sources, baseline, wanted, dim))
+        maps = [[each.linear for each in fit if each.linear] for fit in own]
+        result.update(decoding_weights(maps, sources, baseline, wanted, dim))
     settings = {
         "method": describe_method(method),
         "given": given,
@@ -131,6 +122,18 @@ def decode(
         predicted = predict_rows(result, dataset, sample.test_rows).rename(row="test_row")
         result.update(predicted.rename({name: f"predicted_{name}" for name in predicted}))
     return result
+
+
+def _fit_all(task: DecodingTask, tables: list[Table], executor: Executor | None) -> list[list[TargetFit]]:
+    """In this process, small fits take a core each; large ones take turns with all cores."""
+    table, sample = tables[0], task.sample
+    statistics = products_bytes(table, table, sample.training_only(), np.dtype(float))
+    rows_held = 0 if task.method == "ridge" else 8 * len(sample.cell) * table.width
+    side_by_side = (
+        executor is None and not task.device.is_gpu and max(statistics, rows_held) < _SIDE_BY_SIDE_BYTES
+    )
+    jobs = [tables] if side_by_side else [[each] for each in tables]
+    return [fit for group in run_tasks(task, jobs, executor, task.device) for fit in group]
 
 
 def _control_task(target: Variable, types: Labels, sample: Sample) -> Variable:
@@ -168,88 +171,3 @@ def _check_target(target: Variable, scaling: Scaling, sample: Sample, method: An
         )
     if not isinstance(method, str):
         check_kind(method, target.name, labels=is_labels)
-
-
-def _levels(label: Labels, sample: Sample) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The label's values among the test rows, and the test rows of each."""
-    codes = label.codes[sample.test_rows]
-    order = np.argsort(codes, kind="stable")
-    present, starts = np.unique(codes[order], return_index=True)
-    if len(present) > MAX_LEVELS:
-        raise InputError(
-            f"{label.name} has {len(present):,} values; scores break down by {MAX_LEVELS:,} at most."
-        )
-    return np.append(label.columns, "")[present], np.split(order, starts[1:])
-
-
-def _scores(
-    scorers: list[Scorer], selections: list[np.ndarray], dim: str, probes: int, targets: int, prefix: str = ""
-) -> xr.Dataset:
-    """Beyond `probes` comes the probe on the given features alone, and beyond `targets` the control tasks."""
-    scored = [[scorer(rows) for rows in selections] for scorer in scorers]
-    every = xr.DataArray(
-        [[each.scores for each in row] for row in scored],
-        dims=("target", "level", "metric", dim, "replicate"),
-    )
-    every = every.transpose("metric", dim, ...)
-    own = {dim: slice(probes), "target": slice(targets)}
-    baselines = xr.DataArray(
-        [[each.baselines for each in row] for row in scored[:targets]], dims=("target", "level", "metric")
-    )
-    variables: dict[str, Any] = {}
-    for index, metric in enumerate(METRICS):
-        score = every[index].isel(own)
-        found = {metric: score}
-        if every.sizes[dim] > probes:
-            alone = every[index].isel({**own, dim: -1}).broadcast_like(score)
-            found |= {f"{metric}_given": alone, f"{metric}_gain": score - alone}
-        if len(scorers) > targets:
-            on_control = every[index].isel({**own, "target": slice(targets, None)})
-            found |= {f"{metric}_control": on_control, f"{metric}_selectivity": score - on_control}
-        for name, replicates in found.items():
-            variables |= with_interval(prefix + name, replicates)
-        variables[f"{prefix}{metric}_baseline"] = baselines.isel(metric=index).broadcast_like(
-            score.isel(replicate=0)
-        )
-    variables[f"{prefix}classes"] = (
-        ("target", "level"),
-        [[each.classes for each in row] for row in scored[:targets]],
-    )
-    if prefix:
-        variables[f"{prefix}rows"] = ("level", [len(rows) for rows in selections])
-    return xr.Dataset(variables)
-
-
-def _weights(
-    fits: list[list[TargetFit]],
-    sources: list[list[Variable]],
-    baseline: list[Variable],
-    targets: list[Variable],
-    dim: str,
-) -> xr.Dataset:
-    """Every probe's weights over one shared list of inputs, in which each layer is `activations`."""
-    known = {each.name for each in baseline}
-
-    def shared(variable: Variable) -> Variable:
-        return (
-            replace(variable, name=ACTIVATIONS) if dim == "layer" and variable.name not in known else variable
-        )
-
-    inputs, outputs = (
-        Table(map(shared, [*(each for source in sources for each in source), *baseline])),
-        Table(targets),
-    )
-    weights, intercept = (
-        np.zeros((len(fits), inputs.width, outputs.width)),
-        np.zeros((len(fits), outputs.width)),
-    )
-    for index, (source, fit) in enumerate(zip(sources, fits, strict=True)):
-        order = [inputs.columns_of([shared(each)]) for each in Table([*source, *baseline]).variables]
-        for target, each in zip(targets, fit, strict=True):
-            assert each.linear
-            weights[index, np.concatenate(order), outputs.spans[target.name]] = each.linear.weights
-            intercept[index, outputs.spans[target.name]] = each.linear.offset
-    return xr.Dataset(
-        {"weights": ((dim, "input", "output"), weights), "intercept": ((dim, "output"), intercept)},
-        column_coordinates("input", inputs) | column_coordinates("output", outputs),
-    )

@@ -10,6 +10,7 @@ import xarray as xr
 
 from actstore.errors import InputError, unknown_name
 from probes.naming import feature_sets, layers_of, row_names
+from probes.ridge import Linear
 from probes.table import Table, check_size
 from probes.variables import Labels, Variable
 
@@ -26,6 +27,37 @@ def column_coordinates(dim: str, table: Table) -> dict[str, tuple[str, np.ndarra
         f"{dim}_column": (dim, names),
         f"{dim}_is_class": (dim, is_class),
     }
+
+
+def decoding_weights(
+    maps: list[list[Linear]],
+    sources: list[list[Variable]],
+    given: list[Variable],
+    targets: list[Variable],
+    dim: str,
+) -> xr.Dataset:
+    """Every probe's weights over one shared list of inputs, in which each layer is `activations`."""
+    given_names = {each.name for each in given}
+
+    def shared(variable: Variable) -> Variable:
+        is_layer = dim == "layer" and variable.name not in given_names
+        return replace(variable, name=ACTIVATIONS) if is_layer else variable
+
+    inputs = Table(map(shared, [*(each for source in sources for each in source), *given]))
+    outputs = Table(targets)
+    weights = np.zeros((len(maps), inputs.width, outputs.width))
+    intercept = np.zeros((len(maps), outputs.width))
+    for index, (source, by_target) in enumerate(zip(sources, maps, strict=True)):
+        order = np.concatenate(
+            [inputs.columns_of([shared(each)]) for each in Table([*source, *given]).variables]
+        )
+        for target, linear in zip(targets, by_target, strict=True):
+            weights[index, order, outputs.spans[target.name]] = linear.weights
+            intercept[index, outputs.spans[target.name]] = linear.offset
+    return xr.Dataset(
+        {"weights": ((dim, "input", "output"), weights), "intercept": ((dim, "output"), intercept)},
+        column_coordinates("input", inputs) | column_coordinates("output", outputs),
+    )
 
 
 def predict(fit: xr.Dataset, dataset: xr.Dataset) -> xr.Dataset:

@@ -179,16 +179,12 @@ class _Task:
         gram, products = gather(inputs, [inputs, outputs], training, np.dtype(float), device)
         scaling = Scaling.from_products(inputs, gram, training, self.scale)
         output_scaling = Scaling.from_products(outputs, products, training, self.scale)
-        ridge, target = (
-            Ridge(gram, scaling, training, device),
-            Target(products, sample.folds, device, output_scaling.factor),
-        )
+        ridge = Ridge(gram, scaling, training, device)
+        target = Target(products, sample.folds, device, output_scaling.factor)
         columns = ridge.varying(np.arange(inputs.width))
         (alpha,) = ridge.choose_alphas([target], [columns], self.alphas)
-        pooled, wanted = (
-            scaling.apply(pooled.copy()),
-            output_scaling.apply(outputs.matrix(np.arange(len(pooled)))),
-        )
+        pooled = scaling.apply(pooled.copy())
+        wanted = output_scaling.apply(outputs.matrix(np.arange(len(pooled))))
 
         weights, temperature = np.zeros((inputs.width + 1, outputs.width)), np.nan
         if self.method == "ridge":

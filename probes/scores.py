@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from probes.intervals import leave_one_out, ratio
+from actstore.errors import InputError
+from probes.intervals import leave_one_out, ratio, with_interval
 from probes.sample import Sample
 from probes.scaling import Scaling
 from probes.variables import Labels, Variable
 
 METRICS = ("accuracy", "macro_f1", "r2")
+MAX_LEVELS = 10_000
 
 
 @dataclass(frozen=True)
@@ -70,3 +74,53 @@ class Scorer:
         right, actual, claimed = counts(truth, truth == predicted), counts(truth), counts(predicted)
         f1 = 2 * right / np.maximum(actual + claimed, 1)
         return [ratio(right.sum(1), actual.sum(1)), ratio(f1.sum(1), (actual > 0).sum(1))]
+
+
+def rows_by_level(label: Labels, sample: Sample) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The label's values among the test rows, and the test rows of each."""
+    codes = label.codes[sample.test_rows]
+    order = np.argsort(codes, kind="stable")
+    present, starts = np.unique(codes[order], return_index=True)
+    if len(present) > MAX_LEVELS:
+        raise InputError(
+            f"{label.name} has {len(present):,} values; scores break down by {MAX_LEVELS:,} at most."
+        )
+    return np.append(label.columns, "")[present], np.split(order, starts[1:])
+
+
+def score_variables(
+    scorers: list[Scorer], selections: list[np.ndarray], dim: str, probes: int, targets: int, prefix: str = ""
+) -> xr.Dataset:
+    """Beyond `probes` comes the probe on the given features alone, and beyond `targets` the control tasks."""
+    scored = [[scorer(rows) for rows in selections] for scorer in scorers]
+    every = xr.DataArray(
+        [[each.scores for each in row] for row in scored],
+        dims=("target", "level", "metric", dim, "replicate"),
+    )
+    every = every.transpose("metric", dim, ...)
+    own = {dim: slice(probes), "target": slice(targets)}
+    baselines = xr.DataArray(
+        [[each.baselines for each in row] for row in scored[:targets]], dims=("target", "level", "metric")
+    )
+    variables: dict[str, Any] = {}
+    for index, metric in enumerate(METRICS):
+        score = every[index].isel(own)
+        found = {metric: score}
+        if every.sizes[dim] > probes:
+            alone = every[index].isel({**own, dim: -1}).broadcast_like(score)
+            found |= {f"{metric}_given": alone, f"{metric}_gain": score - alone}
+        if len(scorers) > targets:
+            on_control = every[index].isel({**own, "target": slice(targets, None)})
+            found |= {f"{metric}_control": on_control, f"{metric}_selectivity": score - on_control}
+        for name, replicates in found.items():
+            variables |= with_interval(prefix + name, replicates)
+        variables[f"{prefix}{metric}_baseline"] = baselines.isel(metric=index).broadcast_like(
+            score.isel(replicate=0)
+        )
+    variables[f"{prefix}classes"] = (
+        ("target", "level"),
+        [[each.classes for each in row] for row in scored[:targets]],
+    )
+    if prefix:
+        variables[f"{prefix}rows"] = ("level", [len(rows) for rows in selections])
+    return xr.Dataset(variables)

@@ -49,10 +49,8 @@ def similarity(
         )
     task = _Task(Sample(np.zeros(len(rows), np.int16), folds=1), method, place)
     summaries = run_tasks(task.summarise, layers if other is None else layers + others, executor, place)
-    left, right = (
-        list(zip(layers, summaries, strict=False)),
-        list(zip(others, summaries[-len(others) :], strict=True)),
-    )
+    left = list(zip(layers, summaries, strict=False))
+    right = list(zip(others, summaries[-len(others) :], strict=True))
     # A model against itself is symmetric, with ones on the diagonal.
     jobs = [(each, right[index + 1 :] if other is None else right) for index, each in enumerate(left)]
     values = np.ones((len(left), len(right)))

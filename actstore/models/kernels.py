@@ -31,11 +31,9 @@ class Linear(nn.Module):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None = None) -> None:
         super().__init__()
         self._is_packed = weight.is_cpu and torch.backends.mkldnn.is_available()
-        self._weight, self._bias, self._gelu = (
-            weight.detach().contiguous(),
-            bias if bias is None else bias.detach(),
-            gelu,
-        )
+        self._weight = weight.detach().contiguous()
+        self._bias = bias if bias is None else bias.detach()
+        self._gelu = gelu
         if self._is_packed:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _TYPICAL_ROWS)
 

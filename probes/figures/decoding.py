@@ -84,10 +84,8 @@ def _breakdown(results: Results) -> Figure:
         if result.sizes["target"] == 1:
             scores, scale = scores.squeeze("target"), f"{scale} of {result['target'].item()}"
         else:
-            scores, scale = (
-                scores.mean(first),
-                scale + (f", mean over each {first}" if result.sizes[first] > 1 else ""),
-            )
+            scores = scores.mean(first)
+            scale = scale + (f", mean over each {first}" if result.sizes[first] > 1 else "")
         heat_map(panel, scores.transpose("level", ...), scale, vmin=max(0, float(scores.min())))
         panel.set(title=name_of(result), ylabel=result.attrs["by"])
     return figure

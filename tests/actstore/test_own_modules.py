@@ -45,11 +45,9 @@ def test_a_module_over_arrays_with_layers_of_two_rates(arrays, tmp_path):
     fine, coarse = store["Encoder.smooth"], store["Encoder.down"]
     assert (list(coarse.layer.values), len(set(coarse.sentence.values))) == (["down", "recurrent"], 2)
     for name, values in arrays.items():
-        batch, rows, frames = (
-            torch.tensor(values[None]).float(),
-            coarse.utterance == name,
-            fine.utterance == name,
-        )
+        batch = torch.tensor(values[None]).float()
+        rows = coarse.utterance == name
+        frames = fine.utterance == name
         with torch.no_grad():
             np.testing.assert_allclose(coarse.activations[1, rows], encoder.eval()(batch)[0], atol=1e-6)
             np.testing.assert_allclose(fine.activations[0, frames], encoder.smooth(batch.mT)[0].T, atol=1e-6)
@@ -121,10 +119,8 @@ def test_the_audit_finds_where_padding_leaks(arrays):
     changes = []
     for values in (torch.tensor(each).float() for each in arrays.values()):
         with torch.no_grad():
-            alone, padded = (
-                network(values)[0],
-                network(torch.cat([values, torch.zeros(180 - len(values), 6)]))[0],
-            )
+            alone = network(values)[0]
+            padded = network(torch.cat([values, torch.zeros(180 - len(values), 6)]))[0]
         changes.append((padded[: len(alone)] - alone).norm(dim=1).max() / alone.square().sum(1).mean().sqrt())
     assert found.padding["1"] == pytest.approx(float(max(changes)), rel=1e-4)
 

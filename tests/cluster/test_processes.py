@@ -90,10 +90,8 @@ def test_a_killed_run_resumes_to_the_same_store(speech_model, tmp_path):
             "all",
         ]
 
-    process, journal = (
-        subprocess.Popen(command("killed.zarr")),
-        tmp_path / "killed.zarr/speech/activations/journal",
-    )
+    process = subprocess.Popen(command("killed.zarr"))
+    journal = tmp_path / "killed.zarr/speech/activations/journal"
     family, _ = watch(
         process, until=lambda: len(list(journal.glob("*.json"))) >= 5 or process.poll() is not None
     )

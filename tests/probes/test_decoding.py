@@ -165,10 +165,8 @@ def test_probes_from_features_to_features():
 def test_conditional_probing_gives_the_gain_over_the_baseline():
     fit = probes.decode(DATA, "acoustics", given="layer:0", alphas=[1], predictions=True).isel(target=0)
     fold = fit.fold.values
-    outputs, layers = (
-        reference.design(DATA, ["acoustics"], fold >= 0),
-        [layer_inputs(DATA, fold, each) for each in (0, 1)],
-    )
+    outputs = reference.design(DATA, ["acoustics"], fold >= 0)
+    layers = [layer_inputs(DATA, fold, each) for each in (0, 1)]
     alone, both = (
         1 - reference.unexplained_variance(each, outputs, fold, 1) for each in (layers[0], np.hstack(layers))
     )

@@ -175,10 +175,8 @@ def test_units_weights_and_predictions_match_scikit_learn(dataset, device):
         dataset, SETS, ablate=["lexicon"], alphas=[3], per_unit=True, predictions=True, device=device
     )
     fit, fold = fit.isel(layer=0).sel(removed="lexicon"), fit.fold.values
-    inputs, outputs = (
-        reference.design(dataset, kept_by("lexicon"), fold >= 0),
-        dataset.activations[0].values.astype(float),
-    )
+    inputs = reference.design(dataset, kept_by("lexicon"), fold >= 0)
+    outputs = dataset.activations[0].values.astype(float)
     expected = reference.ridge(inputs[fold >= 0], outputs[fold >= 0], 3).predict(inputs[fold == -1])
     np.testing.assert_allclose(fit.predictions, expected, atol=1e-4, rtol=0)
     varies = outputs.std(0) > 0

@@ -17,10 +17,8 @@ from tests import reference
 def trials(seed=0, count=300, sentences=200, noise=2.0, width=10):
     """An encoder that hears its sentence's meaning through noise, and a text model that holds the meaning."""
     random = np.random.default_rng(seed)
-    said, meanings = (
-        random.integers(sentences, size=count),
-        random.normal(size=(sentences, 6)) * [1, 2, 3, 1, 1, 9] + 50,
-    )
+    said = random.integers(sentences, size=count)
+    meanings = random.normal(size=(sentences, 6)) * [1, 2, 3, 1, 1, 9] + 50
     trial = np.arange(count).repeat(random.integers(1, 6, size=count))
     heard = StandardScaler().fit_transform(meanings)[said[trial]] @ random.normal(size=(6, width))
     heard = np.stack([heard + noise * random.normal(size=heard.shape), random.normal(size=heard.shape)])
