@@ -87,28 +87,31 @@ class Pass:
     def _prepare(self, rows: np.ndarray) -> list[_Tile]:
         left, device, cells = self.left, self.device, self.sample.cell[rows]
         batch = left.read(rows)
-        span, kinds = _repeating_variable(left, batch.numbers, cells) if self._may_merge else (None, None)
-        plain: Any = slice(left.numeric_width)
-        if span:
-            plain = np.delete(np.arange(left.numeric_width), span)
-        plain_numbers = batch.numbers[:, plain]
-
-        def centred(numbers: np.ndarray, columns: Any) -> Array:
-            return self._centred(device.put(numbers), self.left_shift[columns], left)
-
-        tiles = []
-        order = np.argsort(cells, kind="stable") if kinds is None else np.lexsort((kinds, cells))
-        for cell, chosen in _split_by_cell(order, cells):
-            repeated, codes = None, batch.codes[chosen]
-            if span and kinds is not None:
-                sums = LabelSums(kinds[chosen, None], self.dtype, device)
-                repeated = (span, centred(batch.numbers[sums.classes, span], span), sums)
-            labels = LabelSums(codes, self.dtype, device) if left.labels else None
-            columns = device.put(plain) if span else plain
-            tiles.append(
-                _Tile(cell, chosen, centred(plain_numbers[chosen], plain), columns, codes, labels, repeated)
+        span, kinds = _repeating_variable(left, batch.numbers) if self._may_merge else (None, None)
+        order = np.argsort(cells, kind="stable")
+        if kinds is not None:  # rows with an equal in their cell come first, so the rest share plain tiles
+            _, pair, sizes = np.unique(
+                kinds * (cells.max() + 1) + cells, return_inverse=True, return_counts=True
             )
-        return tiles
+            order = np.lexsort((kinds, sizes[pair] == 1, cells))
+
+        def centred(chosen: np.ndarray, columns: Any) -> Array:
+            rows = chosen if isinstance(columns, slice) else chosen[:, None]
+            return self._centred(device.put(batch.numbers[rows, columns]), self.left_shift[columns], left)
+
+        def tile(cell: int, chosen: np.ndarray) -> _Tile:
+            codes, every = batch.codes[chosen], slice(left.numeric_width)
+            labels = LabelSums(codes, self.dtype, device) if left.labels else None
+            if span and kinds is not None and _merging_pays(kinds[chosen], span):
+                sums, plain = (
+                    LabelSums(kinds[chosen, None], self.dtype, device),
+                    np.delete(np.r_[every], span),
+                )
+                repeated = (span, centred(sums.classes, span), sums)
+                return _Tile(cell, chosen, centred(chosen, plain), device.put(plain), codes, labels, repeated)
+            return _Tile(cell, chosen, centred(chosen, every), every, codes, labels, None)
+
+        return thread_map(_quietly(lambda each: tile(*each)), _split_by_cell(order, cells))
 
     def _add(
         self, rows: np.ndarray, tiles: list[_Tile], table: Table, products: Products, cross: Array
@@ -132,7 +135,8 @@ class Pass:
                     numbers, codes, products.sums[cell], products.squares[cell]
                 )
                 if table.numbers:
-                    self._add_numbers(tile, numbers, cross[cell, :, : table.numeric_width])
+                    numeric = slice(table.numeric_width)
+                    products.sums[cell, numeric] += self._add_numbers(tile, numbers, cross[cell, :, numeric])
                 if table.labels:
                     self._add_labels(tile, codes, cross[cell, :, table.numeric_width :])
 
@@ -144,23 +148,31 @@ class Pass:
     def _add_margins(
         self, numbers: Array, codes: np.ndarray, sums: np.ndarray, squares: np.ndarray
     ) -> np.ndarray:
-        """Adds each column's sum and squares, and returns each row's squares."""
+        """Adds each column's squares and each class's count, and returns each row's squares."""
         xp, get, numeric = self.device.xp, self.device.get, numbers.shape[1]
-        sums[:numeric] += get(self.device.put(np.ones(len(numbers), self.dtype)) @ numbers)
         squares[:numeric] += get(xp.einsum("rc,rc->c", numbers, numbers))
         counts = np.bincount(codes.ravel(), minlength=len(sums) - numeric)
         sums[numeric:] += counts
         squares[numeric:] += counts
         return get(xp.vecdot(numbers, numbers))
 
-    def _add_numbers(self, tile: _Tile, numbers: Array, cross: Array) -> None:
-        """A one-hot block's product is a sum for each label. Equal rows are summed first in the same way."""
+    def _add_numbers(self, tile: _Tile, numbers: Array, cross: Array) -> np.ndarray:
+        """Adds the product, and returns each column's sum.
+
+        A one-hot block's product is a sum for each label. Equal rows are summed first in the same way.
+        """
+        device = self.device
         cross[tile.columns] += tile.numbers.T @ numbers
         if tile.repeated:
             span, distinct, sums = tile.repeated
             cross[span] += distinct.T @ sums(numbers)
-        if tile.labels:
-            cross[self.device.put(self.left.numeric_width + tile.labels.classes)] += tile.labels(numbers)
+        if not tile.labels:
+            return device.get(device.put(np.ones(len(numbers), self.dtype)) @ numbers)
+        by_class = tile.labels(numbers)
+        cross[device.put(self.left.numeric_width + tile.labels.classes)] += by_class
+        return device.get(by_class.sum(0)).astype(float) / len(
+            self.left.labels
+        )  # each label covers every row
 
     def _add_labels(self, tile: _Tile, codes: np.ndarray, cross: Array) -> None:
         device, numeric = self.device, self.left.numeric_width
@@ -185,9 +197,7 @@ def _split_by_cell(order: np.ndarray, cells: np.ndarray) -> Iterator[tuple[int, 
         yield from ((int(cell), order[first:last]) for first, last in pairwise(edges))
 
 
-def _repeating_variable(
-    table: Table, numbers: np.ndarray, cells: np.ndarray
-) -> tuple[slice, np.ndarray] | tuple[None, None]:
+def _repeating_variable(table: Table, numbers: np.ndarray) -> tuple[slice, np.ndarray] | tuple[None, None]:
     """The widest variable's columns, and for each row the first that equals it, if enough rows repeat.
 
     Word vectors do: they are most of the paper's columns, and a text has far fewer words than rows.
@@ -198,12 +208,17 @@ def _repeating_variable(
     span = table.spans[widest.name]
     values = numbers[:, span]
     _, first, inverse = np.unique(_signatures(values), return_index=True, return_inverse=True)
-    repeats = 1 - len(np.unique(inverse * (cells.max() + 1) + cells)) / len(cells)
-    if repeats * widest.width < _REPEATS_PAY_FROM:
+    kinds = first[inverse]
+    if not _merging_pays(kinds, span):
         return None, None
     # A signature only suggests equality, so a row that differs from its first stands for itself.
-    kinds = first[inverse]
-    return span, np.where((values[kinds] == values).all(1), kinds, np.arange(len(kinds)))
+    parts = [slice(start, start + 256) for start in range(0, len(kinds), 256)]
+    is_equal = np.concatenate([(values[kinds[part]] == values[part]).all(1) for part in parts])
+    return span, np.where(is_equal, kinds, np.arange(len(kinds)))
+
+
+def _merging_pays(kinds: np.ndarray, span: slice) -> bool:
+    return bool((1 - len(np.unique(kinds)) / len(kinds)) * (span.stop - span.start) >= _REPEATS_PAY_FROM)
 
 
 def _signatures(values: np.ndarray) -> np.ndarray:

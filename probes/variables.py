@@ -11,6 +11,7 @@ import xarray as xr
 from actstore.digest import digest
 from actstore.errors import InputError
 from actstore.store.dataset import as_labels, holds_labels, plain_numbers
+from actstore.store.group import LABEL_BLOCK_ROWS
 from actstore.store.lazy import StoredRows, stored_rows
 from probes.cache import Cache
 
@@ -130,7 +131,11 @@ def read_labels(name: str, array: xr.DataArray) -> Labels:
 def stored_labels(stored: StoredRows) -> Labels:
     """Remembered, because decoding text is slow beside a fit from cached statistics."""
     values = np.empty(len(stored.rows), stored.array.dtype)
-    stored.read_into(values, np.arange(len(values)))
+    for start in range(0, len(values), LABEL_BLOCK_ROWS):
+        part = values[start : start + LABEL_BLOCK_ROWS]
+        stored.read_into(part, start + np.arange(len(part)))
+        codes, distinct = pd.factorize(part, use_na_sentinel=False)
+        part[:] = distinct[codes]  # one object for each label, not for each row
     return Labels.of("", values)
 
 

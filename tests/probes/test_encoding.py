@@ -110,7 +110,7 @@ def test_any_form_of_the_dataset_gives_the_same_numbers(tmp_path, monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", "torch"])
 def test_merging_equal_word_vectors_changes_nothing(device, monkeypatch):
     words = np.unique(DATA.word.values, return_inverse=True)[1]
-    vectors = np.random.default_rng(0).normal(size=(40, 200)).astype(np.float32)[words]
+    vectors = np.random.default_rng(0).normal(size=(40, 200)).astype(np.float32)[words % 9]
     vectors[::7, 0] += 1  # to a signature that ignores this column, these rows look like their words'
     monkeypatch.setattr(streaming, "_signatures", lambda values: values[:, 1])
     dataset = DATA.drop_vars("lexicon").assign(lexicon=(("row", "lexicon_column"), vectors))
