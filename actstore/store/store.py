@@ -12,7 +12,7 @@ from actstore.errors import InputError, StoreError, unknown_name
 from actstore.store.dataset import open_dataset, write_dataset
 from actstore.store.folder import Folder, Location
 from actstore.store.group import Group, check_name
-from actstore.store.summary import describe, summarise
+from actstore.store.summary import describe, describe_html, summarise
 
 FORMAT_VERSION = 1
 CORPUS_PREFIX = "_corpus-"
@@ -48,6 +48,9 @@ class Store(Mapping[str, xr.Dataset]):
 
     def __repr__(self) -> str:
         return describe(self.info())
+
+    def _repr_html_(self) -> str:
+        return describe_html(self.info())
 
     def group(self, name: str) -> Group:
         return Group(self.folder / name)

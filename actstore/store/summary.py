@@ -1,5 +1,6 @@
 """What `actstore info` says about a store."""
 
+import html
 from typing import Any
 
 from tqdm import tqdm
@@ -37,6 +38,10 @@ def summarise(group: Group) -> dict[str, Any]:
         ],
         "variables": [name for name in dataset.data_vars if name != "activations"],
     }
+
+
+def describe_html(info: dict[str, Any]) -> str:
+    return f"<pre>{html.escape(describe(info))}</pre>"
 
 
 def describe(info: dict[str, Any]) -> str:

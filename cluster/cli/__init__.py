@@ -8,13 +8,23 @@ import warnings
 from collections.abc import Sequence
 
 from actstore.errors import ActstoreError
-from cluster.cli.arguments import build_parser
+from cluster.cli import probing, querying, recording
+from cluster.cli.grammar import Commands, Parser
+
+
+def build_parser() -> Parser:
+    """The command modules import nothing heavy until a command runs, so that --help is quick."""
+    parser = Parser(
+        prog="actstore", description="Run each model once, then probe its activations in seconds."
+    )
+    commands = Commands(parser)
+    for module in (recording, probing, querying):
+        module.add_commands(commands)
+    return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(arguments))
-    from cluster.cli import commands  # only now, so that --help needs nothing heavy
-
     log, handler = logging.getLogger("actstore"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -22,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: log.warning("Warning: %s", message)
-            return getattr(commands, options.pop("command"))(**options) or 0
+            return options.pop("handler")(**options) or 0
     except BrokenPipeError:  # as in `actstore info STORE | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
