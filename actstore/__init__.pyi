@@ -2,11 +2,14 @@ from . import features as features
 from .annotation import add_features as add_features
 from .errors import ActstoreError as ActstoreError
 from .errors import InputError as InputError
+from .errors import StorageError as StorageError
 from .errors import StoreError as StoreError
 from .extraction import extract as extract
 from .extraction import prepare as prepare
 from .leaks import audit as audit
 from .models.custom import Module as Module
+from .signals import read_audio as read_audio
 from .store.store import Store as Store
 from .store.store import open as open
+from .store.store import remove as remove
 from .store.store import write as write

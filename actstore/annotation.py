@@ -4,27 +4,30 @@ import logging
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from actstore.catalogue import Catalogue
 from actstore.digest import digest
-from actstore.errors import InputError, StoreError, UtteranceError
-from actstore.features import FeatureSource, Variable, find_source
-from actstore.jobs import BlockWriter, Job, count_rows, group_blocks, make_job
+from actstore.errors import ActstoreError, InputError, StoreError, UtteranceError
+from actstore.features import Feature, as_source
+from actstore.features.base import Context, Source, Variable
+from actstore.jobs import FATAL, BlockWriter, Job, group_blocks, read_pieces, run_jobs
+from actstore.sharing import shared
 from actstore.store.array import BlockArray
 from actstore.store.dataset import as_labels
 from actstore.store.folder import Location
-from actstore.store.group import Group, Manifest, Recipe, check_name, differences
+from actstore.store.group import Group, Manifest, Recipe, check_name, column_dim, differences
 from actstore.store.store import Store, writing
-from actstore.work import run_with_progress
 
 log = logging.getLogger("actstore")
 
 
 def add_features(
     store: Location | Store,
-    features: Sequence[str | FeatureSource],
+    features: Sequence[Feature] | Feature,
     *,
     datasets: Sequence[str] | None = None,
     overwrite: bool = False,
@@ -32,136 +35,177 @@ def add_features(
 ) -> Store:
     """Add feature sets to every extracted dataset, or to the named ones. See docs/features.md."""
     store = store if isinstance(store, Store) else Store(store)
-    sources = available_sources(features)
-    groups = [store.dataset_group(name) for name in datasets or store]
+    listed: Any = features if isinstance(features, list | tuple) else [features]
+    sources = list(map(as_source, listed))
+    groups = [
+        store.dataset_group(name)
+        for name in ([datasets] if isinstance(datasets, str) else datasets) or store.names()
+    ]
     extracted = [group for group in groups if "plan" in group.manifest().recipe]
     if not extracted or (datasets and extracted != groups):
         raise InputError(
             "Features are computed from a corpus, so they need a dataset made by `actstore extract`. "
             "For one made by `actstore.write`, add the variables before writing it."
         )
-    with writing(store.folder.url):
-        for source in sources:
-            done: dict[str, Group] = {}  # by plan: models on the same rows share their features
-            for group in extracted:
-                plan = _rows_key(group.manifest())
-                _add(store, group, source, done.get(plan), overwrite, executor)
-                done[plan] = group
+    with writing(store.folder.url), shared(store.folder, (), executor):
+        annotate(store, extracted, sources, overwrite, executor)
     return store
 
 
-def available_sources(features: Sequence[str | FeatureSource]) -> list[FeatureSource]:
-    """The sources for these names, or an error for one that is misspelt or not installed."""
-    names = [features] if isinstance(features, str) else features
-    sources = [find_source(feature) if isinstance(feature, str) else feature for feature in names]
-    for source in sources:
-        source.recipe()
-    return sources
-
-
-def _rows_key(manifest: Manifest) -> str:
-    """Equal for datasets that have the same rows of the same corpus."""
-    return digest(manifest.notes["corpus"], manifest.recipe["plan"])
-
-
-def _add(
+def annotate(
     store: Store,
-    group: Group,
-    source: FeatureSource,
-    twin: Group | None,
+    groups: Sequence[Group],
+    sources: Sequence[Source],
     overwrite: bool,
     executor: Executor | None,
 ) -> None:
-    manifest, variables = group.manifest(), source.variables()
-    recipe = {**source.recipe(), "variables": list(variables)}
-    _make_room(group, manifest, source.name, recipe, overwrite)
-    fingerprint = digest(_rows_key(manifest), recipe)
-    arrays = {name: _lay_out(group, name, variables[name], source.name, fingerprint) for name in variables}
-    missing = {
-        block: [0] for block in sorted({block for array in arrays.values() for block in array.missing()})
-    }
-    if missing and twin:
-        for name, array in arrays.items():
-            array.write_whole(twin.get(name))
-    elif missing:
-        labels = [name for name in manifest.coordinates if group.array(name).dims == ("row",)]
-        rows = {name: group.get(name) for name in labels}
-        utterances = Catalogue(store.group(manifest.notes["corpus"])).utterances()
-        array = next(iter(arrays.values()))
-        jobs = (make_job(array, blocks, rows, utterances) for blocks in group_blocks(array, missing, rows))
-        title, total = f"{source.name.capitalize()} for {group.name}", count_rows(array, missing)
-        run_with_progress(_Annotator(source, arrays), jobs, executor, title=title, total=total)
-    elif source.name in manifest.features:
-        log.info("%s: %s is up to date", group.name, source.name)
-    for array in arrays.values():
-        array.finish()
-    if source.name not in manifest.features:
-        manifest.features[source.name] = recipe
-        manifest.variables += list(variables)
-        manifest.coordinates += [_column_dim(name) for name in variables if variables[name].columns]
-        group.save(manifest)
+    """For a caller that holds the store's lock. Every source is checked before any is computed."""
+    datasets = [_Dataset(store, group) for group in groups]
+    bound = [[dataset.bind(source, overwrite) for dataset in datasets] for source in sources]
+    names = [versions[0].name for versions in bound]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise InputError(f"Two feature sets are named {twice.pop()!r}. Give one another `name`.")
+    for versions in bound:
+        done: dict[str, Group] = {}  # models on the same rows share their features
+        for dataset, source in zip(datasets, versions, strict=True):
+            dataset.add(source, done.get(dataset.rows_key), executor)
+            done[dataset.rows_key] = dataset.group
 
 
-def _make_room(group: Group, manifest: Manifest, feature: str, recipe: Recipe, overwrite: bool) -> None:
-    """Refuse to put a feature over something else, unless it is its own older self and may go."""
-    stored = manifest.features.get(feature, {"variables": []})
-    taken = {*manifest.coordinates, *manifest.variables} - set(stored["variables"])
-    for name in taken.intersection(recipe["variables"]):
-        raise InputError(f"{group.name} already has {name!r}. Give the variable of {feature} another name.")
-    if feature not in manifest.features or stored == recipe:
-        return
-    if not overwrite:
-        raise StoreError(
-            f"The {feature} of {group.name} was made differently: {differences(stored, recipe)}. "
-            "Replace it with --overwrite."
+class _Dataset:
+    def __init__(self, store: Store, group: Group) -> None:
+        manifest = group.manifest()
+        self.group, self.rows_key = group, digest(manifest.notes["corpus"], manifest.recipe["plan"])
+        catalogue = Catalogue(store.group(manifest.notes["corpus"]))
+        labels = {name: group.column(name) for name in manifest.labels if name not in ("layer", "unit")}
+        self._labels, self._read = labels, partial(read_pieces, labels=labels, find=catalogue.find)
+        self._context = Context(
+            catalogue.has,
+            catalogue.__iter__,
+            lambda name: labels[name].counts(),
+            lambda: self._read(slice(256))[0],
         )
-    gone = {*stored["variables"], *map(_column_dim, stored["variables"])}
-    del manifest.features[feature]
-    manifest.variables = [name for name in manifest.variables if name not in gone]
-    manifest.coordinates = [name for name in manifest.coordinates if name not in gone]
-    group.save(manifest)
-    for name in gone:
-        (group.folder / name).remove()
+
+    def bind(self, source: Source, overwrite: bool) -> Source:
+        """Refuse to put a feature over something else, unless it is its own older self and may go."""
+        source = source.bind(self._context)
+        recipe, stored = _recipe(source), self.group.manifest().features.get(source.name)
+        self._check_names(source)
+        if stored and stored != recipe and not overwrite:
+            raise StoreError(
+                f"The {source.name} of {self.group.name} was made differently: "
+                f"{differences(stored, recipe)}. "
+                "Replace it with --overwrite, or give the new one another name."
+            )
+        return source
+
+    def add(self, source: Source, twin: Group | None, executor: Executor | None) -> None:
+        group, variables, recipe = self.group, source.variables(), _recipe(source)
+        self._check_names(source)  # again, for the sets that were added since
+        if group.manifest().features.get(source.name, recipe) != recipe:
+            group.remove_feature(source.name)
+        fingerprint = digest(self.rows_key, recipe)
+        arrays = {name: self._lay_out(name, variables[name], source.name, fingerprint) for name in variables}
+        blocks = {
+            block
+            for array in arrays.values()
+            for block in (range(array.blocks) if source.is_volatile else array.missing())
+        }
+        if blocks and twin:
+            for name, array in arrays.items():
+                array.write_whole(twin.column(name), twin.array(name).record().skipped)
+        elif blocks:
+            array = next(iter(arrays.values()))
+            run_jobs(
+                _Annotating(source, source.recipe(), arrays),
+                array,
+                group_blocks(
+                    array, {block: [0] for block in sorted(blocks)}, self._labels["utterance"].run_starts()
+                ),
+                self._read,
+                None if source.runs_here else executor,
+                title=f"{source.name.capitalize()} for {group.name}",
+                memory=source.memory,
+            )
+        elif source.name in group.manifest().features:
+            log.info("%s: %s is up to date", group.name, source.name)
+        skipped = {
+            name: reason for array in arrays.values() for name, reason in array.finish([0]).skipped.items()
+        }
+        for utterance, reason in skipped.items():
+            log.warning("%s: no %s for %s: %s", group.name, source.name, utterance, reason)
+        self._list(group.manifest(), source, recipe)
+
+    def _check_names(self, source: Source) -> None:
+        """Names that differ only in case would be one folder on some disks."""
+        manifest = self.group.manifest()
+        own = manifest.features.get(source.name, {}).get("variables", [])
+        taken = {name.lower() for name in manifest.coordinates + manifest.variables if name not in own}
+        for name in source.variables():
+            if check_name("variable", name).lower() in taken:
+                raise InputError(
+                    f"{self.group.name} already has {name!r}. Give the variable of {source.name} "
+                    "another name."
+                )
+
+    def _list(self, manifest: Manifest, source: Source, recipe: Recipe) -> None:
+        """Only now do readers see the feature."""
+        if source.name not in manifest.features:
+            variables = source.variables()
+            manifest.features[source.name] = recipe
+            manifest.variables += list(variables)
+            manifest.coordinates += [column_dim(name) for name in variables if variables[name].columns]
+            if gaps := source.gaps():
+                log.warning("%s: %s: %s", self.group.name, source.name, gaps)
+                manifest.notes[f"{source.name}_gaps"] = gaps
+            self.group.save(manifest)
+
+    def _lay_out(self, name: str, variable: Variable, feature: str, fingerprint: str) -> BlockArray:
+        activations = self.group.array("activations")
+        sizes = {"row": activations.rows}
+        if variable.columns:
+            sizes[column_dim(name)] = len(variable.columns)
+            self.group.put(column_dim(name), (column_dim(name),), as_labels(variable.columns))
+        dtype = np.dtype(object if variable.labels else np.float32)
+        attrs = {"fingerprint": fingerprint, "feature_set": feature}
+        shape = tuple(sizes.values())
+        return BlockArray(
+            self.group.folder / name, tuple(sizes), shape, dtype, activations.block_rows, attrs
+        ).ensure()
 
 
-def _column_dim(variable: str) -> str:
-    return f"{variable}_column"
-
-
-def _lay_out(group: Group, name: str, variable: Variable, feature: str, fingerprint: str) -> BlockArray:
-    activations = group.array("activations")
-    sizes = {"row": activations.rows}
-    if variable.columns:
-        dim = _column_dim(check_name("variable", name))
-        sizes[dim] = len(variable.columns)
-        group.put(dim, (dim,), as_labels(variable.columns))
-    folder = group.folder / check_name("variable", name)
-    dtype = np.dtype(object if variable.labels else np.float32)
-    attrs = {"fingerprint": fingerprint, "feature_set": feature}
-    return BlockArray(
-        folder, tuple(sizes), tuple(sizes.values()), dtype, activations.block_rows, attrs
-    ).ensure()
+def _recipe(source: Source) -> Recipe:
+    return {**source.recipe(), "variables": list(source.variables())}
 
 
 @dataclass(frozen=True)
-class _Annotator:
-    source: FeatureSource
+class _Annotating:
+    source: Source
+    recipe: Recipe
     arrays: dict[str, BlockArray]
 
-    def __call__(self, job: Job) -> int:
-        writers = {name: BlockWriter(array, job, [0]) for name, array in self.arrays.items()}
+    def __call__(self, job: Job) -> None:
+        source = self.source
+        if (here := source.recipe()) != self.recipe:
+            raise ActstoreError(
+                f"A worker's {source.name} differs: {differences(self.recipe, here)}. Install the same "
+                "on every node."
+            )
+        writers = {name: BlockWriter(array, job) for name, array in self.arrays.items()}
+        results = iter(source.compute_all([piece for piece in job.pieces if piece[0].id not in job.fatal]))
         for utterance, rows in job.pieces:
-            try:
-                computed = self.source.compute(utterance, rows)
-            except UtteranceError as error:
-                raise InputError(f"Cannot compute {self.source.name} for {utterance.id}: {error}.") from None
+            count, computed = (
+                len(rows["position"]),
+                UtteranceError(FATAL) if utterance.id in job.fatal else next(results),
+            )
             for name, array in self.arrays.items():
+                if isinstance(computed, UtteranceError):
+                    writers[name].skip(count, utterance.id, str(computed))
+                    continue
                 values = as_labels(computed[name]) if array.dtype == object else np.asarray(computed[name])
-                expected = (len(rows["position"]), *array.shape[1:])
-                if values.shape != expected:
+                if values.shape != (expected := (count, *array.shape[1:])):
                     raise InputError(
-                        f"The source of {self.source.name} gave {name} of shape {values.shape} for "
+                        f"The source of {source.name} gave {name} of shape {values.shape} for "
                         f"{utterance.id}; its rows need {expected}."
                     )
                 writers[name].append(values[None])
-        return job.rows

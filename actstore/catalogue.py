@@ -1,101 +1,159 @@
 """A corpus as the store keeps it: a table of utterances, and each one's alignment."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
+from actstore.align.aligner import Aligner
 from actstore.align.alignment import Alignment
-from actstore.align.sphinx import SphinxAligner
-from actstore.corpus import Corpus, Utterance
+from actstore.corpus.base import FILE_FIELDS, Utterance, utterances_of
+from actstore.corpus.reading import Corpus
 from actstore.digest import digest
+from actstore.errors import ActstoreError
+from actstore.jobs import FATAL, BlockWriter, Job, run_jobs
 from actstore.store.array import BlockArray
+from actstore.store.column import Column, Sliced
 from actstore.store.group import Group, Manifest, Recipe
 from actstore.store.store import CORPUS_PREFIX, Store
-from actstore.work import run_with_progress
 
-_FIELDS = {
-    "utterance": "id",
-    "speaker": "speaker",
-    "text": "text",
-    "audio": "audio",
-    "audio_digest": "audio_digest",
-}
+TABLE_BLOCK_ROWS = 4096
+_ALWAYS_STORED = ("id", "speaker", "text")
 
 
-def corpus_recipe(corpus: Corpus) -> Recipe:
-    """The corpus by content, wherever it lies."""
-    utterances = corpus.utterances
+def corpus_recipe(corpus: Corpus, aligner: Aligner) -> Recipe:
+    """A digested corpus by content, wherever it lies."""
+
+    def content(*names: str) -> str:
+        return digest({name: _text_digest(corpus.table[name]) for name in names if corpus.has(name)})
+
     return {
-        "corpus_utterances": len(utterances),
-        "corpus_labels": digest([(each.id, each.speaker, each.columns) for each in utterances]),
-        "corpus_text": digest([each.text for each in utterances]),
-        "corpus_audio": digest([each.audio_digest for each in utterances]),
+        "corpus_utterances": len(corpus),
+        "corpus_labels": content("id", "speaker", *corpus.columns),
+        "corpus_text": content("text", "gold"),
+        "corpus_audio": content("audio_digest", "segment"),
+        "corpus_alignments": content("textgrid_digest", "ctm"),
         "lowercased": corpus.lowercased,
-        "aligner": SphinxAligner.identity(),
+        "aligner": aligner.identity(),
     }
 
 
-def add_corpus(store: Store, corpus: Corpus, executor: Executor | None) -> "Catalogue":
-    """Record the corpus, and align what is not aligned yet."""
-    manifest = Manifest(corpus_recipe(corpus), notes={"root": str(corpus.root)})
-    group = store.group(CORPUS_PREFIX + manifest.fingerprint[:12])
-    utterances = corpus.utterances
-    table = {name: [getattr(each, field) for each in utterances] for name, field in _FIELDS.items()}
-    table["audio"] = [path.removeprefix(f"{corpus.root}/") for path in table["audio"]]
-    for column in sorted({column for each in utterances for column in each.columns}):
-        table[column] = [each.columns.get(column, "") for each in utterances]
-    manifest.coordinates, manifest.variables = list(table), ["alignment"]
-    group.save(manifest)
-    for name, values in table.items():
-        group.put(name, ("utterance",), np.array(values, dtype=object))
-
-    count = len(utterances)
-    block_rows = min(count, max(16, count // 1024))
-    attrs = {"fingerprint": manifest.fingerprint}
-    array = BlockArray(
-        group.folder / "alignment", ("utterance",), (count,), np.dtype(object), block_rows, attrs
-    )
-    jobs = [_AlignJob(array, block, utterances[array.rows_of(block)]) for block in array.ensure().missing()]
-    if jobs:
-        total = sum(len(job.utterances) for job in jobs)
-        run_with_progress(_align_block, jobs, executor, title="Aligning utterances", total=total)
-    array.finish()
-    return Catalogue(group)
+def _text_digest(column: pd.Series) -> str:
+    starts = range(0, len(column), TABLE_BLOCK_ROWS)
+    return digest([digest(column.iloc[start : start + TABLE_BLOCK_ROWS].tolist()) for start in starts])
 
 
-@dataclass(frozen=True)
+def _objects(column: pd.Series, span: slice) -> np.ndarray:
+    return column.iloc[span].to_numpy(object)
+
+
 class Catalogue:
-    group: Group
+    def __init__(self, group: Group) -> None:
+        self.group = group
 
-    def utterances(self) -> dict[str, Utterance]:
-        manifest = self.group.manifest()
-        table = {name: self.group.get(name) for name in manifest.coordinates}
-        root = manifest.notes["root"]
-        table["audio"] = np.array([path and f"{root}/{path}" for path in table["audio"]], dtype=object)
-        return {
-            name: Utterance(
-                **{field: table[column][index] for column, field in _FIELDS.items()},
-                columns={column: table[column][index] for column in table if column not in _FIELDS},
+    @classmethod
+    def record(cls, store: Store, corpus: Corpus, recipe: Recipe) -> "Catalogue":
+        manifest = Manifest(recipe, {"root": corpus.root.url}, variables=["alignment"])
+        group = store.group(CORPUS_PREFIX + manifest.fingerprint[:12])
+        table = corpus.table[[name for name in corpus.table if name in _ALWAYS_STORED or corpus.has(name)]]
+        table = table.rename(columns={"id": "utterance"})
+        manifest.coordinates = list(table)
+        group.save(manifest)
+        for name, column in table.items():
+            stored = column.str.removeprefix(f"{corpus.root}/") if name in FILE_FIELDS else column
+            values = Sliced((len(stored),), np.dtype(object), partial(_objects, stored))
+            group.put(str(name), ("utterance",), values, _text_digest(stored), TABLE_BLOCK_ROWS)
+        return cls(group)
+
+    def align(self, aligner: Aligner, executor: Executor | None) -> None:
+        """Align what is not aligned yet."""
+        manifest, count = self.group.manifest(), len(self)
+        has_work = bool({*FILE_FIELDS, "ctm"}.intersection(manifest.coordinates))
+        block_rows = min(count, max(16, count // 1024) if has_work else TABLE_BLOCK_ROWS)
+        folder, attrs = self.group.folder / "alignment", {"fingerprint": manifest.fingerprint}
+        array = BlockArray(folder, ("utterance",), (count,), np.dtype(object), block_rows, attrs).ensure()
+        if runs := [{block: [0]} for block in array.missing()]:
+            run_jobs(
+                _Aligning(aligner, manifest.recipe["aligner"], array),
+                array,
+                runs,
+                lambda span: [(utterance, {}) for utterance in self.utterances(span)],
+                executor if has_work else None,
+                title="Aligning utterances",
+                memory=aligner.memory,
             )
-            for index, name in enumerate(table["utterance"])
-        }
+        array.finish([0])
 
-    def alignments(self) -> Iterator[Alignment]:
-        """In the order of the utterances."""
-        return map(Alignment.from_json, self.group.get("alignment"))
+    def __len__(self) -> int:
+        return len(self._columns["id"])
+
+    def __iter__(self) -> Iterator[Utterance]:
+        for start in range(0, len(self), TABLE_BLOCK_ROWS):
+            yield from self.utterances(slice(start, start + TABLE_BLOCK_ROWS))
+
+    def has(self, field: str) -> bool:
+        return field in self._columns and any(any(chunk) for chunk in self._columns[field].chunks())
+
+    def utterances(self, span: slice) -> list[Utterance]:
+        table = {name: column[span].tolist() for name, column in self._columns.items()}
+        for name in set(FILE_FIELDS).intersection(table):
+            table[name] = [
+                path if not path or path[0] == "/" or "://" in path else f"{self._root}/{path}"
+                for path in table[name]
+            ]
+        return utterances_of(table)
+
+    def find(self, names: Sequence[str]) -> list[Utterance]:
+        """The utterances of some sorted ids. Neighbours are read together."""
+        found: list[Utterance] = []
+        while len(found) < len(names):
+            first = bisect_left(self._ids, names[len(found)], key=lambda name: name.as_py())
+            wanted = set(names[len(found) :])
+            near = self.utterances(slice(first, first + min(len(wanted), TABLE_BLOCK_ROWS)))
+            if not near or near[0].id not in wanted:
+                raise KeyError(names[len(found)])
+            found += [each for each in near if each.id in wanted]
+        return found
+
+    def alignments(self, span: slice) -> list[Alignment]:
+        return [Alignment.from_json(text) for text in self._alignments[span]]
+
+    @cached_property
+    def _columns(self) -> dict[str, Column]:
+        names = self.group.manifest().coordinates
+        return {"id" if name == "utterance" else name: self.group.column(name) for name in names}
+
+    @cached_property
+    def _alignments(self) -> Column:
+        return self.group.column("alignment")
+
+    @cached_property
+    def _ids(self) -> pa.ChunkedArray:
+        return pa.chunked_array(list(map(pa.array, self._columns["id"].chunks())))
+
+    @cached_property
+    def _root(self) -> str:
+        return str(self.group.manifest().notes["root"])
 
 
 @dataclass(frozen=True)
-class _AlignJob:
+class _Aligning:
+    aligner: Aligner
+    identity: str
     array: BlockArray
-    block: int
-    utterances: list[Utterance]
 
-
-def _align_block(job: _AlignJob) -> int:
-    aligner = SphinxAligner()
-    alignments = [aligner.align(utterance).to_json() for utterance in job.utterances]
-    job.array.write_block(job.block, {0: np.array(alignments, dtype=object)}, {})
-    return len(alignments)
+    def __call__(self, job: Job) -> None:
+        if (here := self.aligner.identity()) != self.identity:
+            raise ActstoreError(
+                f"A worker has {here} instead of {self.identity}. Install the same on every node."
+            )
+        alignments = [
+            Alignment(problem=FATAL) if utterance.id in job.fatal else self.aligner.align(utterance)
+            for utterance, _ in job.pieces
+        ]
+        BlockWriter(self.array, job).append(np.array([[each.to_json() for each in alignments]], dtype=object))

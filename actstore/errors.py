@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib import metadata
 
 
 class ActstoreError(Exception):
@@ -22,6 +23,14 @@ class StoreError(ActstoreError):
     """Stored data is missing, damaged, unfinished or stale."""
 
 
+class StorageError(ActstoreError):
+    """A disk or a bucket cannot be reached or written to. That says nothing about the data on it."""
+
+
+class WorkerLostError(ActstoreError):
+    """A job's worker died on every attempt."""
+
+
 class UtteranceError(ActstoreError):
     """One utterance cannot be processed. The run records the reason and carries on."""
 
@@ -33,6 +42,14 @@ def unknown_name(kind: str, name: object, known: Iterable[object]) -> UnknownNam
     hint = f" Did you mean {close[0]!r}?" if close else ""
     listed = f" Choose from: {some(choices, 30)}." if choices else " There are none."
     return UnknownNameError(f"Unknown {kind} {name!r}.{hint}{listed}")
+
+
+def installed(package: str, what: str, command: str) -> str:
+    """An optional package's version, or an error that says how to get it."""
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        raise InputError(f"{what} is not installed. Install it with `{command}`.") from None
 
 
 def some(items: Iterable[object], limit: int = 5) -> str:

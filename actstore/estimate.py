@@ -11,15 +11,20 @@ import numpy as np
 from tqdm import tqdm
 
 from actstore.align.alignment import Alignment
-from actstore.corpus import Utterance
+from actstore.corpus.base import Utterance
+from actstore.corpus.reading import Corpus
 from actstore.errors import InputError
+from actstore.plan import no_rows
 from actstore.request import Target
+from actstore.sampling import sample_rows
 from actstore.signals import read_extent
 from actstore.store.folder import Folder
+from actstore.work import thread_map
 
 log = logging.getLogger("actstore")
 
-_SPOKEN_SHARE, _PHONES_PER_LETTER = 0.83, 0.82  # in read English
+_SPOKEN_SHARE, _PHONES_PER_LETTER, _PHONES_PER_SECOND = 0.83, 0.82, 10  # in read English
+_SAMPLED = 2000  # utterances
 
 
 @dataclass(frozen=True)
@@ -61,19 +66,32 @@ def announce(
     return sizes
 
 
-def rough_alignment(utterance: Utterance) -> Alignment:
+def rough_rows(corpus: Corpus, targets: Sequence[Target]) -> list[int]:
+    """Each target's rows, scaled up from evenly spaced utterances."""
+    utterances = corpus.utterances(slice(None, None, len(corpus) // _SAMPLED + 1))
+    alignments, counts = thread_map(_rough_alignment, utterances), []
+    for target in targets:
+        rows, skipped = sample_rows(target.model.input, target.recipe, utterances, alignments)
+        if not rows:
+            raise no_rows(target.model, skipped)
+        counts.append(round(len(rows["position"]) * len(corpus) / len(utterances)))
+    return counts
+
+
+def _rough_alignment(utterance: Utterance) -> Alignment:
     """Evenly spaced words and phones, from the file's header alone. Good for counting rows, and no more."""
     duration, steps = read_extent(utterance)
     spans = utterance.word_spans()
-    if not duration or not spans:
-        return Alignment(duration, problem="it has no readable audio or no transcript", steps=steps)
+    if not duration:
+        return Alignment(problem="it has no readable audio", steps=steps)
 
     def spread(count: int) -> list[tuple[float, float]]:
         return list(pairwise(np.linspace(0, duration * _SPOKEN_SHARE, count + 1)))
 
-    phones = max(1, round(_PHONES_PER_LETTER * sum(end - start for start, end in spans)))
+    letters = sum(end - start for start, end in spans)
+    phones = max(1, round(_PHONES_PER_LETTER * letters or _PHONES_PER_SECOND * duration))
     words = [(*times, *span) for times, span in zip(spread(len(spans)), spans, strict=True)]
-    return Alignment(duration, words, [(*times, "") for times in spread(phones)])
+    return Alignment(duration, words, [(*times, "") for times in spread(phones)], spread(1))
 
 
 def _bytes(count: int) -> str:

@@ -1,31 +1,36 @@
 """From a corpus and models to datasets of activations. A rerun does only what is missing."""
 
 import logging
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
+from dataclasses import fields
 from functools import partial
-from pathlib import PurePath
-from typing import Any, Literal
+from pathlib import Path, PurePath
+from typing import Any
 
-import numpy as np
-
-from actstore.catalogue import Catalogue, add_corpus, corpus_recipe
-from actstore.corpus import find_format, read_corpus
-from actstore.errors import InputError, StoreError, some
-from actstore.estimate import Size, announce, rough_alignment
-from actstore.jobs import count_rows, group_blocks, make_job
+from actstore.align.aligner import choose_aligner
+from actstore.annotation import annotate
+from actstore.catalogue import Catalogue, corpus_recipe
+from actstore.corpus.base import FILE_FIELDS, CorpusOptions
+from actstore.corpus.reading import Corpus, read_corpus
+from actstore.datasets import Destination
+from actstore.errors import InputError, some, unknown_name
+from actstore.estimate import Size, announce, rough_rows
+from actstore.features.base import Source
 from actstore.models import check_exists
 from actstore.models.base import Network
-from actstore.plan import Plan, Sampling, plan_rows
-from actstore.request import Request, Target
-from actstore.store.array import BlockArray, block_rows_for
-from actstore.store.dataset import ACTIVATION_DIMS, as_labels
+from actstore.models.inputs import Signal
+from actstore.plan import Plan, plan_rows
+from actstore.request import Request
+from actstore.sampling import Sampling
+from actstore.sharing import shared
 from actstore.store.folder import Folder, Location
-from actstore.store.group import Group, Manifest, Recipe, differences
+from actstore.store.group import Group, Recipe
 from actstore.store.store import Store, check_writable, writing
-from actstore.work import Cluster, Needs, run_with_progress, thread_map
+from actstore.work import beside
 
 log = logging.getLogger("actstore")
 
@@ -33,7 +38,7 @@ Models = str | PurePath | Network | Sequence[str | PurePath | Network]
 
 
 def extract(
-    corpus: Location,
+    corpus: Any,
     store: Location,
     models: Models,
     *,
@@ -46,38 +51,21 @@ def extract(
 
 
 def prepare(
-    corpus: Location,
-    store: Location,
-    models: Models,
-    *,
-    name: str | None = None,
-    layers: Sequence[int] | None = None,
-    modules: Sequence[str] = (),
-    level: str = "frame",
-    pool: str = "mean",
-    per_utterance: int | Literal["all"] | None = None,
-    keep_silence: bool = False,
-    seed: int = 0,
-    random_weights: int | None = None,
-    storage: str = "float32",
-    precision: str = "float32",
-    lowercase: bool = True,
-    overwrite: bool = False,
+    corpus: Any, store: Location, models: Models, *, overwrite: bool = False, **options: Any
 ) -> "Extraction":
-    """Check an extraction and fetch its models, ready to `estimate` or `run`. See docs/extraction.md."""
-    sampling = Sampling(
-        level=level, pool=pool, per_utterance=per_utterance, keep_silence=keep_silence, seed=seed
-    )
-    request = partial(
-        Request,
-        name=name,
-        layers=layers,
-        modules=modules,
-        random_weights=random_weights,
-        storage=storage,
-        precision=precision,
-        sampling=sampling,
-    )
+    """Check an extraction and fetch its models, ready to `estimate` or `run`.
+
+    `corpus` is a folder, a file, a DataFrame or a Hugging Face dataset. `options` are the fields of
+    `CorpusOptions`, `Sampling` and `Request`; docs/corpora.md and docs/extraction.md describe them.
+    """
+    known = [
+        {each.name for each in fields(kind)} - {"model", "sampling"}
+        for kind in (CorpusOptions, Sampling, Request)
+    ]
+    for option in options.keys() - set().union(*known):
+        raise unknown_name("option", option, sorted(set().union(*known)))
+    reading, sampling, own = ({name: options[name] for name in names & options.keys()} for names in known)
+    request = partial(Request, **own, sampling=Sampling(**sampling))
     listed = [models] if isinstance(models, str | PurePath) or not isinstance(models, Sequence) else models
     for model in listed:
         if not isinstance(model, str | PurePath | Network):
@@ -85,127 +73,109 @@ def prepare(
                 f"A model is a hub id, a folder or an actstore.Module(...), not a {type(model).__name__}."
             )
     requests = [request(model=model if isinstance(model, Network) else str(model)) for model in listed]
-    return Extraction(corpus, store, requests, lowercase=lowercase, overwrite=overwrite)
+    check_writable(store)
+    return Extraction(
+        read_corpus(corpus, CorpusOptions(**reading), store), store, requests, overwrite=overwrite
+    )
 
 
 class Extraction:
-    """Making one checks every name and path, and writes nothing."""
+    """Making one checks every name and path, and leaves the store alone."""
 
     def __init__(
-        self,
-        corpus: Location,
-        store: Location,
-        requests: Sequence[Request],
-        *,
-        lowercase: bool = True,
-        overwrite: bool = False,
+        self, corpus: Corpus, store: Location, requests: Sequence[Request], *, overwrite: bool = False
     ) -> None:
         if not requests:
             raise InputError("Name at least one model.")
-        find_format(corpus)
         check_writable(store)
         for request in requests:  # every name is tried before any weights are fetched
             check_exists(request.model)
+        self._aligner = choose_aligner(corpus)
         self.targets = [target for request in requests for target in request.targets()]
         if repeated := [
             name for name, count in Counter(each.name for each in self.targets).items() if count > 1
         ]:
             raise InputError(f"Two models would be stored as {some(repeated)}. Give each its own name.")
-        self._folder, self._overwrite = Folder.at(store), overwrite
-        self._corpus = read_corpus(corpus, lowercase=lowercase)
-        self._corpus_recipe = corpus_recipe(self._corpus)
         for target in self.targets:
-            self._stored(Group(self._folder / target.name), target.recipe | self._corpus_recipe)
+            if not corpus.has(needed := "text" if target.recipe["modality"] == "text" else "audio"):
+                raise InputError(
+                    f"{target.model.network.id} needs {needed}, and the corpus in {corpus.root} has none."
+                )
+        self._corpus, self._folder, self._overwrite = corpus, Folder.at(store), overwrite
+        speakers = corpus.table["speaker"][corpus.table["speaker"] != ""].nunique()
+        columns = f"; columns: {some(corpus.columns, 12)}" if corpus.columns else ""
+        log.info(
+            "Corpus: %s utterances, %d speakers%s. Aligner: %s",
+            f"{len(corpus):,}",
+            speakers,
+            columns,
+            self._aligner.identity(),
+        )
 
     def estimate(self) -> dict[str, Size]:
         """Each dataset's rough size, with nothing aligned, run or written."""
-        utterances = self._corpus.utterances
-        alignments = thread_map(rough_alignment, utterances)
-        rows = [
-            len(plan_rows(each.model, utterances, alignments, each.request.sampling)) for each in self.targets
-        ]
-        return announce(self._folder, self.targets, rows, about=True)
+        if any(Group(self._folder / target.name).exists() for target in self.targets):
+            self._destinations(corpus_recipe(self._corpus.digested(), self._aligner))
+        return announce(self._folder, self.targets, rough_rows(self._corpus, self.targets), about=True)
 
-    def run(self, executor: Executor | None = None, workers: int | None = None) -> Store:
-        with writing(self._folder.url) as store:
-            catalogue = add_corpus(store, self._corpus, executor)
-            plans = [
-                plan_rows(
-                    target.model, self._corpus.utterances, catalogue.alignments(), target.request.sampling
-                )
-                for target in self.targets
-            ]
-            announce(self._folder, self.targets, [len(plan) for plan in plans])
-            for target, plan in zip(self.targets, plans, strict=True):
-                array = self._lay_out(store.group(target.name), target, plan, catalogue)
-                self._fill(array, target, plan, executor, workers)
-                for utterance, reason in (plan.skipped | array.record().skipped).items():
-                    log.warning("%s: skipped %s: %s", target.name, utterance, reason)
+    def run(
+        self, executor: Executor | None = None, workers: int | None = None, features: Sequence[Source] = ()
+    ) -> Store:
+        """With an executor, the features are computed while the models run."""
+        files = (
+            self._corpus.table[list(FILE_FIELDS)].iloc[:: len(self._corpus) // 8 + 1].to_numpy(object).ravel()
+        )
+        with writing(self._folder.url) as store, shared(store.folder, filter(None, files), executor):
+            catalogue, destinations = self._lay_out(store, executor)
+            arrays = [each.activations() for each in destinations]
+            add = partial(
+                annotate, store, [each.group for each in destinations], features, self._overwrite, executor
+            )
+            with beside(add) if features and executor else nullcontext():
+                for destination, array in zip(destinations, arrays, strict=True):
+                    destination.fill(array, catalogue, executor, workers)
+            if features and not executor:
+                add()
         return store
 
-    def _stored(self, group: Group, recipe: Recipe) -> Manifest | None:
-        """The manifest of a dataset that can be carried on. One that was made differently is refused."""
-        if not group.exists():
-            return None
-        manifest = group.manifest()
-        stored = {key: value for key, value in manifest.recipe.items() if key in recipe}
-        if stored == recipe:
-            return manifest
-        if self._overwrite:
-            return None
-        change = differences(stored, recipe) if stored else "it was written from another source"
-        raise StoreError(
-            f"{group.folder} was made differently: {change}. Use another name or store, "
-            "or replace it with --overwrite."
-        )
+    def _destinations(self, corpus: Recipe) -> list[Destination]:
+        """Refuses the run if any dataset is stored already, and was made differently."""
+        found = [
+            Destination(Group(self._folder / target.name), target, target.recipe | corpus, self._overwrite)
+            for target in self.targets
+        ]
+        for destination in found:
+            destination.stored()
+        return found
 
-    def _lay_out(self, group: Group, target: Target, plan: Plan, catalogue: Catalogue) -> BlockArray:
-        """Write the manifest and the row labels, and give the array that the workers fill."""
-        model, network = target.model, target.model.network
-        recipe = target.recipe | self._corpus_recipe | {"plan": plan.digest}
-        shape = (len(model.layers), len(plan), model.width)
-        coordinates = {name: ("row", values) for name, values in plan.labels.items()}
-        coordinates |= {dim: (dim, np.arange(size)) for dim, size in zip(ACTIVATION_DIMS, shape, strict=True)}
-        if model.taps:
-            coordinates["layer"] = ("layer", as_labels(model.layers))
-        manifest = self._stored(group, recipe)
-        if manifest is None:
-            group.folder.remove()
-            notes = {"model": network.id, **network.notes, "corpus": catalogue.group.name}
-            notes |= {} if model.taps else {"depth": network.depth}
-            manifest = Manifest(recipe, notes, list(coordinates), ["activations"], skipped=plan.skipped)
-            group.save(manifest)
-        for name, (dim, values) in coordinates.items():
-            group.put(name, (dim,), values)
-        folder, attrs = group.folder / "activations", {"fingerprint": manifest.fingerprint}
-        return BlockArray(
-            folder, ACTIVATION_DIMS, shape, target.dtype, block_rows_for(len(plan)), attrs
-        ).ensure()
+    def _lay_out(self, store: Store, executor: Executor | None) -> tuple[Catalogue, list[Destination]]:
+        """Record and align the corpus, and give every dataset its row labels."""
+        corpus = self._corpus.digested(executor)
+        recipe = corpus_recipe(corpus, self._aligner)
+        destinations = self._destinations(recipe)
+        catalogue = Catalogue.record(store, corpus, recipe)
+        catalogue.align(self._aligner, executor)
+        with tempfile.TemporaryDirectory() as scratch:
+            known: dict[object, Plan] = {}  # models on one time grid share a plan
 
-    def _fill(
-        self, array: BlockArray, target: Target, plan: Plan, executor: Executor | None, workers: int | None
-    ) -> None:
-        if missing := array.missing(sorted({*target.layers, *array.finished_layers()})):
-            from actstore.recording import record, release_model
-
-            utterances = {utterance.id: utterance for utterance in self._corpus.utterances}
-            runs = group_blocks(array, missing, plan.rows)
-            jobs = (make_job(array, blocks, plan.rows, utterances) for blocks in runs)
-            work = partial(record, target.model, target.request.precision, array)
-            needs = Needs(
-                jobs=len(runs), memory=2 * target.model.network.weight_bytes + 2**30, copies=workers
-            )
-            try:
-                with (
-                    executor.workers(needs)
-                    if isinstance(executor, Cluster)
-                    else nullcontext(executor) as pool
-                ):
-                    run_with_progress(
-                        work, jobs, pool, title=f"Rows of {target.name}", total=count_rows(array, missing)
+            def plan(destination: Destination) -> Plan:
+                model, sampling = destination.target.model, destination.target.request.sampling
+                source = model.input
+                grid = (
+                    (source.modality, source.rate, source.grid)
+                    if isinstance(source, Signal)
+                    else destination.group
+                )
+                if (grid, sampling) not in known:
+                    known[grid, sampling] = plan_rows(
+                        model, catalogue, sampling, executor, Path(scratch, str(len(known)))
                     )
-            finally:
-                release_model()
-        else:
-            log.info("%s: activations are up to date", target.name)
-        array.finish()
+                return known[grid, sampling]
+
+            stored_rows = [each.planned_rows() for each in destinations]
+            rows = [count or len(plan(each)) for each, count in zip(destinations, stored_rows, strict=True)]
+            announce(self._folder, self.targets, rows)
+            for destination, count in zip(destinations, stored_rows, strict=True):
+                if not count:
+                    destination.write_labels(plan(destination), catalogue)
+        return catalogue, destinations

@@ -1,14 +1,25 @@
-"""Sharing a dataset's blocks among workers. A job owns whole blocks, so no two writers meet."""
+"""Sharing an array's blocks among workers. A job owns whole blocks, so no two writers meet."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from actstore.corpus import Utterance
-from actstore.plan import Rows
+from actstore.corpus.base import Utterance
+from actstore.errors import WorkerLostError, some
 from actstore.store.array import BlockArray, fill_value
+from actstore.store.column import Column
+from actstore.work import completed, placed, progress
 
+Rows = dict[str, np.ndarray]
+"""Row labels by name, all of one length."""
+
+Piece = tuple[Utterance, Rows]
+Blocks = dict[int, list[int]]
+"""Blocks, with the layers that each lacks."""
+
+FATAL = "it kills every worker that runs it"
 # An utterance that straddles two jobs is computed by both, so a job should hold a good many.
 _UTTERANCES_PER_JOB = 24
 _LONGEST_JOB = 256
@@ -16,29 +27,24 @@ _LONGEST_JOB = 256
 
 @dataclass(frozen=True)
 class Job:
-    blocks: dict[int, list[int]]  # consecutive blocks, with the layers that each lacks
-    pieces: list[tuple[Utterance, Rows]]
-
-    @property
-    def rows(self) -> int:
-        return sum(len(rows["position"]) for _, rows in self.pieces)
+    blocks: Blocks  # consecutive ones; none in a trial, which writes nothing
+    layers: list[int]
+    pieces: list[Piece]
+    fatal: frozenset[str] = frozenset()  # utterances to skip
 
 
-def count_rows(array: BlockArray, missing: Mapping[int, list[int]]) -> int:
-    return sum(len(range(array.rows)[array.rows_of(block)]) for block in missing)
+def count_rows(array: BlockArray, blocks: Blocks) -> int:
+    return sum(len(range(array.rows)[array.rows_of(block)]) for block in blocks)
 
 
-def group_blocks(
-    array: BlockArray, missing: Mapping[int, list[int]], rows: Rows
-) -> list[dict[int, list[int]]]:
-    """Runs of consecutive missing blocks, each one job's worth."""
-    utterance_number = np.cumsum(_starts(rows["utterance"]))
-    runs: list[dict[int, list[int]]] = []
+def group_blocks(array: BlockArray, missing: Blocks, starts: np.ndarray) -> list[Blocks]:
+    """Runs of consecutive missing blocks, each one job's worth. `starts` has each utterance's first row."""
+    runs: list[Blocks] = []
     first = 0
     for block, layers in missing.items():
-        number = utterance_number[array.rows_of(block).start]
+        number = int(np.searchsorted(starts, array.rows_of(block).start, "right"))
         # Long jobs come first, and short ones at the end so that the workers finish together.
-        size = max(_UTTERANCES_PER_JOB, min(_LONGEST_JOB, (utterance_number[-1] - first) // 24))
+        size = max(_UTTERANCES_PER_JOB, min(_LONGEST_JOB, (len(starts) - first) // 24))
         if not runs or block - 1 not in runs[-1] or number - first >= size:
             runs.append({})
             first = number
@@ -46,36 +52,77 @@ def group_blocks(
     return runs
 
 
-def make_job(
-    array: BlockArray, blocks: dict[int, list[int]], rows: Rows, utterances: Mapping[str, Utterance]
-) -> Job:
-    first, last = array.rows_of(min(blocks)).start, array.rows_of(max(blocks)).stop
-    starts = first + np.flatnonzero(_starts(rows["utterance"][first:last]))
-    pieces = [
-        (utterances[rows["utterance"][start]], {name: values[start:stop] for name, values in rows.items()})
-        for start, stop in zip(starts, [*starts[1:], last], strict=True)
+def read_pieces(
+    span: slice, labels: Mapping[str, Column], find: Callable[[Sequence[str]], list[Utterance]]
+) -> list[Piece]:
+    """The stored labels of some rows, cut up by utterance."""
+    rows = {name: column[span] for name, column in labels.items()}
+    names = rows["utterance"]
+    starts = np.flatnonzero(np.append(True, names[1:] != names[:-1]))
+    return [
+        (utterance, {name: values[start:stop] for name, values in rows.items()})
+        for utterance, start, stop in zip(
+            find(names[starts].tolist()), starts, [*starts[1:], len(names)], strict=True
+        )
     ]
-    return Job(blocks, pieces)
 
 
-def _starts(labels: np.ndarray) -> np.ndarray:
-    return np.concatenate([[True], labels[1:] != labels[:-1]])
+def run_jobs(
+    work: Callable[[Job], None],
+    array: BlockArray,
+    runs: list[Blocks],
+    read: Callable[[slice], list[Piece]],
+    executor: Executor | None,
+    *,
+    title: str,
+    memory: int = 0,
+    copies: int | None = None,
+) -> None:
+    """Each job is read only when a worker is about to need it. Work with `memory` gets workers of its own."""
+
+    def job(blocks: Blocks) -> Job:
+        span = slice(array.rows_of(min(blocks)).start, array.rows_of(max(blocks)).stop)
+        return Job(blocks, sorted({layer for layers in blocks.values() for layer in layers}), read(span))
+
+    total = sum(count_rows(array, blocks) for blocks in runs)
+    with (
+        placed(executor, jobs=len(runs), memory=memory, copies=copies) as pool,
+        progress(title, total) as bar,
+    ):
+        for done, outcome in completed(work, map(job, runs), pool, tolerate=WorkerLostError):
+            if isinstance(outcome, WorkerLostError):
+                list(completed(work, [replace(done, fatal=_fatal_utterances(work, done, pool))], pool))
+            bar.update(count_rows(array, done.blocks))
+
+
+def _fatal_utterances(work: Callable[[Job], None], job: Job, executor: Executor | None) -> frozenset[str]:
+    """Those that kill their workers even when they run alone."""
+    fatal: list[str] = []
+    trials = (Job({}, job.layers, [piece]) for piece in job.pieces)
+    for tried, (trial, outcome) in enumerate(completed(work, trials, executor, tolerate=WorkerLostError), 1):
+        if isinstance(outcome, WorkerLostError):
+            fatal.append(trial.pieces[0][0].id)
+            if len(fatal) > max(2, tried / 2):  # then the fault is not in the utterances
+                raise WorkerLostError(
+                    f"Workers die on one utterance after another ({some(fatal)}). {outcome}"
+                )
+    return frozenset(fatal)
 
 
 class BlockWriter:
     """Takes a job's rows in order, and writes each block as soon as it is full."""
 
-    def __init__(self, array: BlockArray, job: Job, layers: list[int]) -> None:
-        self._array, self._layers = array, layers
+    def __init__(self, array: BlockArray, job: Job) -> None:
+        self._array, self._layers = array, job.layers
         self._blocks: Iterator[tuple[int, list[int]]] = iter(job.blocks.items())
-        self._block, self._needed = next(self._blocks)
-        self._buffer = np.empty((len(layers), *array.block_shape), array.dtype)
+        self._block, self._needed = next(self._blocks, (-1, []))
+        self._buffer = np.empty((len(job.layers), *array.block_shape), array.dtype)
         self._filled = 0
         self._skipped: dict[str, str] = {}
 
     def append(self, values: np.ndarray, skipped: Mapping[str, str] | None = None) -> None:
         """Add rows of shape (layers, rows, ...)."""
-        while values.shape[1]:
+        while values.shape[1] and self._needed:
             span = self._array.rows_of(self._block)
             size = span.stop - span.start
             taken = min(values.shape[1], size - self._filled)

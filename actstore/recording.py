@@ -12,11 +12,11 @@ import torch
 
 from actstore.digest import digest
 from actstore.errors import ActstoreError, InputError, UtteranceError
-from actstore.jobs import BlockWriter, Job
+from actstore.jobs import FATAL, BlockWriter, Job
 from actstore.models.base import Model
 from actstore.models.loading import load
 from actstore.models.plain import Call, PlainRunner
-from actstore.plan import MEMBERS
+from actstore.sampling import MEMBERS, member_positions
 from actstore.store.array import BlockArray
 from actstore.work import cores
 
@@ -45,10 +45,9 @@ class _Loaded:
     batch_positions: int  # shrinks when the device runs out of memory
 
 
-def record(model: Model, precision: str, array: BlockArray, job: Job) -> int:
-    loaded = _load(model, precision)
-    layers = sorted({layer for layers in job.blocks.values() for layer in layers})
-    output = _Output(BlockWriter(array, job, layers), array.dtype, [model.layers[layer] for layer in layers])
+def record(model: Model, precision: str, array: BlockArray, job: Job) -> None:
+    loaded, layers = _load(model, precision), job.layers
+    output = _Output(BlockWriter(array, job), array.dtype, [model.layers[layer] for layer in layers])
     batches = _batches(_parts(model, job), loaded)
     with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
         coming = reader.submit(next, batches, None)
@@ -61,7 +60,6 @@ def record(model: Model, precision: str, array: BlockArray, job: Job) -> int:
             written = writer.submit(output.add, batch, states)
         if written:
             written.result()
-    return job.rows
 
 
 def release_model() -> None:
@@ -81,9 +79,13 @@ def _load(model: Model, precision: str) -> _Loaded:
 
 def _parts(model: Model, job: Job) -> Iterator[_Part]:
     for utterance, rows in job.pieces:
-        count, members = len(rows["position"]), rows.get(MEMBERS)
+        count = len(rows["position"])
+        if utterance.id in job.fatal:
+            yield _Part(utterance.id, None, 0, count, reason=FATAL)
+            continue
+        members = list(map(member_positions, rows[MEMBERS])) if MEMBERS in rows else None
         sizes = np.ones(count, int) if members is None else np.array([len(each) for each in members])
-        positions = rows["position"] if members is None else np.concatenate(list(members))
+        positions = rows["position"] if members is None else np.concatenate(members)
         row_of, last_positions, done = np.arange(count).repeat(sizes), positions[np.cumsum(sizes) - 1], 0
         try:
             for window in model.input.windows(utterance, int(positions.max())):

@@ -9,7 +9,7 @@ import numpy as np
 from actstore.errors import InputError, unknown_name
 from actstore.models import find_models
 from actstore.models.base import Model, Network
-from actstore.plan import Sampling
+from actstore.sampling import Sampling
 from actstore.store.group import Recipe, check_name
 
 STORAGE, PRECISIONS = ("float32", "float16"), ("float32", "bfloat16")

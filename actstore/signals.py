@@ -1,7 +1,7 @@
 """An utterance's file as float32: audio as mono at a chosen rate, or an array of time by channel."""
 
 import io
-from pathlib import Path
+from functools import lru_cache
 
 import numpy as np
 import soundfile
@@ -10,26 +10,34 @@ import soxr
 from actstore.corpus.base import Utterance
 from actstore.digest import bytes_digest
 from actstore.errors import InputError, UtteranceError
+from actstore.store.folder import Folder, read_file
 
 ANALYSIS_RATE = 16000  # what the aligner and openSMILE hear
+_OVERSHOOT = 0.5  # seconds by which a segment may outlast its recording, as in Kaldi
+
+
+def read_checked(file: str, expected: str) -> bytes:
+    """A corpus's file, checked against the digest that it had when the corpus was read."""
+    try:
+        data = read_file(file)
+    except FileNotFoundError:
+        raise InputError(
+            f"Cannot find {file}. If the corpus has moved, run the extraction again with its new path; "
+            "nothing is recomputed."
+        ) from None
+    if bytes_digest(data) != expected:
+        raise InputError(f"{file} has changed since it was extracted. Restore it or extract again.")
+    return data
+
+
+_read_recording = lru_cache(2)(read_checked)  # a recording's segments come one after another
 
 
 def _read_checked(utterance: Utterance) -> io.BytesIO:
-    """The file, checked against the digest that it had when the corpus was read."""
     if not utterance.audio_digest:
         raise UtteranceError("it has no readable audio file")
-    try:
-        data = Path(utterance.audio).read_bytes()
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {utterance.audio}: {error.strerror}. If the corpus has moved, run the extraction "
-            "again with its new path; nothing is recomputed."
-        ) from None
-    if bytes_digest(data) != utterance.audio_digest:
-        raise InputError(
-            f"{utterance.audio} has changed since it was extracted. Restore it or extract again."
-        )
-    return io.BytesIO(data)
+    read = _read_recording if utterance.segment else read_checked
+    return io.BytesIO(read(utterance.audio, utterance.audio_digest))
 
 
 def is_array(utterance: Utterance) -> bool:
@@ -38,6 +46,8 @@ def is_array(utterance: Utterance) -> bool:
 
 def read_array(utterance: Utterance) -> np.ndarray:
     """(time, channels)"""
+    if utterance.segment:
+        raise InputError(f"{utterance.id} is a segment of an array. Save each segment as its own file.")
     try:
         values = np.load(_read_checked(utterance), allow_pickle=False).astype(np.float32, casting="same_kind")
     except (ValueError, EOFError, TypeError, AttributeError):
@@ -49,17 +59,30 @@ def read_array(utterance: Utterance) -> np.ndarray:
 
 def read_extent(utterance: Utterance) -> tuple[float, int]:
     """The seconds of audio or the steps of an array, as the file's header says; 0 if it cannot be read."""
+    folder, name = Folder.holding(utterance.audio)
     try:
         if is_array(utterance):
-            return 0, len(np.load(utterance.audio, mmap_mode="r", allow_pickle=False))
-        return soundfile.info(utterance.audio).duration, 0
+            return 0, len(np.load(io.BytesIO(folder.read(name)), allow_pickle=False))
+        if utterance.audio:
+            with folder.open(name) as file:
+                start, end = utterance.bounds()
+                return max(0, min(end, soundfile.info(file).duration) - start), 0
     except (OSError, ValueError, EOFError, TypeError, soundfile.LibsndfileError):
-        return 0, 0
+        pass
+    return 0, 0
 
 
 def read_audio(utterance: Utterance, rate: int = ANALYSIS_RATE) -> np.ndarray:
     try:
-        samples, native_rate = soundfile.read(_read_checked(utterance), dtype="float32", always_2d=True)
+        with soundfile.SoundFile(_read_checked(utterance)) as file:
+            native_rate, (start, end) = file.samplerate, utterance.bounds()
+            length = file.frames / native_rate
+            if utterance.segment and (start >= length or length + _OVERSHOOT < end < np.inf):
+                raise UtteranceError(f"it spans {start:g} to {end:g} s of a recording of {length:.2f} s")
+            first, last = round(start * native_rate), round(min(end, length) * native_rate)
+            if first:
+                file.seek(first)
+            samples = file.read(last - first, dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         raise UtteranceError(f"its audio cannot be decoded ({error.error_string})") from None
     if not samples.size or not np.isfinite(samples).all():

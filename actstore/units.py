@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from actstore.align.alignment import Alignment
-from actstore.corpus import Utterance
+from actstore.align.alignment import Alignment, containing
+from actstore.corpus.base import Utterance
 from actstore.errors import UtteranceError
 from actstore.models.inputs import Signal, Text
 
@@ -27,20 +27,36 @@ class Units:
         return replace(self, **{name: each[chosen] for name, each in vars(self).items() if each is not None})
 
 
+def words_of(utterance: Utterance, alignment: Alignment) -> list[tuple[int, int]]:
+    """The words' character spans. An alignment's own, such as "well-known" as one, outrank the text's."""
+    spans, aligned = utterance.word_spans(), [(word[2], word[3]) for word in alignment.words]
+    if not aligned or aligned == spans:
+        return spans
+    is_free = (containing(aligned, np.array(spans, int).reshape(-1, 2) - [0, 1]) < 0).all(axis=1)
+    return sorted(
+        [*aligned, *(span for span, free in zip(spans, np.atleast_1d(is_free), strict=True) if free)]
+    )
+
+
 def find_units(
     source: Signal | Text,
-    utterance: Utterance,
+    text: str,
+    words: list[tuple[int, int]],
     alignment: Alignment,
     *,
     level: str,
     pool: str,
     keep_silence: bool,
 ) -> Units:
-    every = _tokens(source, utterance, alignment) if isinstance(source, Text) else _frames(source, alignment)
+    every = _tokens(source, text, alignment) if isinstance(source, Text) else _frames(source, alignment)
     is_silent = np.zeros(len(every.times), bool)
     if source.modality == "speech" and not keep_silence:
-        is_silent = every.spans[:, 0] < 0
-    if alignment.problem and isinstance(source, Signal) and (is_silent.any() or level in ("word", "phone")):
+        is_silent = alignment.is_silent(every.times)
+    if (
+        alignment.problem
+        and isinstance(source, Signal)
+        and ((source.modality == "speech" and not keep_silence) or level in ("word", "phone"))
+    ):
         raise UtteranceError(alignment.problem)
     if is_silent.all():
         raise UtteranceError("it has no token or non-silent frame")
@@ -51,9 +67,7 @@ def find_units(
         groups = [np.flatnonzero(~is_silent)]
         whole = Units(np.zeros(1), np.array([np.nan]), np.array([[-1, -1]]), np.array([""], dtype=object))
     else:
-        groups, whole = (
-            _words(every, utterance) if isinstance(source, Text) else _spoken(every, alignment, level)
-        )
+        groups, whole = _words(every, words) if isinstance(source, Text) else _spoken(every, alignment, level)
     if pool != "mean":
         picks = np.array(
             [group[{"first": 0, "last": -1, "centre": len(group) // 2}[pool]] for group in groups]
@@ -70,15 +84,15 @@ def _frames(source: Signal, alignment: Alignment) -> Units:
     return Units(np.arange(len(times)), times, alignment.spans_at(times), alignment.phones_at(times))
 
 
-def _tokens(source: Text, utterance: Utterance, alignment: Alignment) -> Units:
-    positions, spans = source.tokens(utterance.text)
+def _tokens(source: Text, text: str, alignment: Alignment) -> Units:
+    positions, spans = source.tokens(text)
     times = alignment.midpoints_at(spans[:, 0])
     return Units(positions, times, spans, alignment.phones_at(times))
 
 
-def _words(tokens: Units, utterance: Utterance) -> tuple[list[np.ndarray], Units]:
+def _words(tokens: Units, spans: list[tuple[int, int]]) -> tuple[list[np.ndarray], Units]:
     """Each word's tokens: those that end in it or start in it. Punctuation between words has no row."""
-    words = np.array(utterance.word_spans(), int).reshape(-1, 2)
+    words = np.array(spans, int).reshape(-1, 2)
     firsts = np.searchsorted(tokens.spans[:, 1], words[:, 0], "right")
     ends = np.searchsorted(tokens.spans[:, 0], words[:, 1])
     has_tokens = ends > firsts
@@ -93,6 +107,9 @@ def _spoken(frames: Units, alignment: Alignment, level: str) -> tuple[list[np.nd
     bounds = np.array(
         [each[:2] for each in (alignment.words if level == "word" else alignment.phones)], float
     )
+    if not len(bounds):
+        remedy = "a transcript" if level == "word" else "an alignment with phones, or --phones"
+        raise UtteranceError(f"it has no aligned {level}s, which need {remedy}")
     middles, edges = bounds.mean(1).round(6), np.searchsorted(frames.times, bounds)
     groups = [
         np.arange(first, end) if end > first else np.abs(frames.times - middle).argmin(keepdims=True)

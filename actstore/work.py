@@ -3,9 +3,10 @@
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol, TypeVar, runtime_checkable
@@ -30,11 +31,28 @@ class Needs:
 class Cluster(Protocol):
     """An executor that can keep workers alive between jobs, and place work on GPUs."""
 
+    is_remote: bool  # it may have other machines
+
     def workers(self, needs: Needs) -> AbstractContextManager[Executor]:
         """An executor whose tasks run on a few dedicated processes, one to a GPU where there are GPUs."""
 
     def on_gpus(self) -> Executor:
         """An executor whose tasks each get a GPU."""
+
+    def requiring(self, check: Callable[[], None]) -> AbstractContextManager[None]:
+        """Run a check on every node now, and in each worker before its first task."""
+
+
+def near_data(executor: Executor | None) -> Executor | None:
+    """For work that only reads: a cluster's nodes, but on one machine this process's threads are quicker."""
+    return executor if isinstance(executor, Cluster) and executor.is_remote else None
+
+
+def placed(
+    executor: Executor | None, *, jobs: int, memory: int, copies: int | None
+) -> AbstractContextManager[Executor | None]:
+    has_workers = memory and isinstance(executor, Cluster)
+    return executor.workers(Needs(jobs, memory, copies)) if has_workers else nullcontext(executor)  # type: ignore[union-attr]
 
 
 def cores() -> int:
@@ -49,24 +67,35 @@ def slots(executor: Executor | None) -> int:
     return 1 if executor is None else getattr(executor, "slots", cores())
 
 
-def completed(
-    function: Callable[[T], R], jobs: Iterable[T], executor: Executor | None
-) -> Iterator[tuple[T, R]]:
-    """Each job with its result, as they finish. Jobs are drawn only as fast as they can be run."""
-    if executor is None:
-        yield from ((job, function(job)) for job in jobs)
-        return
-    running: dict[Future[R], T] = {}
-    room = 2 * slots(executor)
+_this_thread = threading.local()
 
-    def finished() -> Iterator[tuple[T, R]]:
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            yield running.pop(future), future.result()
+
+def completed(
+    function: Callable[[T], R], jobs: Iterable[T], executor: Executor | None, *, tolerate: Any = ()
+) -> Iterator[tuple[T, R]]:
+    """Each job with its result, as they finish. Jobs are drawn only as fast as they can be run.
+
+    An error of a kind to `tolerate` takes the place of its job's result.
+    """
+    if executor is None:
+        for job in jobs:
+            _check_stop()
+            yield job, function(job)
+        return
+    running: dict[Future[Any], T] = {}
+
+    def finished() -> Iterator[tuple[T, Any]]:
+        _check_stop()
+        for future in wait(running, 0.5, FIRST_COMPLETED).done:
+            yield (
+                running.pop(future),
+                future.exception() if isinstance(future.exception(), tolerate) else future.result(),
+            )
 
     try:
         for job in jobs:
             running[executor.submit(function, job)] = job
-            if len(running) >= room:
+            while len(running) >= 2 * slots(executor):  # asked each time, as nodes come and go
                 yield from finished()
         while running:
             yield from finished()
@@ -75,26 +104,60 @@ def completed(
             future.cancel()
 
 
-def run_with_progress(
-    function: Callable[[Any], int], jobs: Iterable[Any], executor: Executor | None, *, title: str, total: int
-) -> None:
-    """Run jobs that each return how much of `total` they did."""
+def in_order(function: Callable[[T], R], jobs: Iterable[T], executor: Executor | None) -> Iterator[R]:
+    """The results in the order of the jobs, with only a few of them waiting at any time."""
+    if executor is None:
+        yield from map(function, jobs)
+        return
+    running: deque[Future[R]] = deque()
+    try:
+        for job in jobs:
+            running.append(executor.submit(function, job))
+            while len(running) >= 3 * slots(executor):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+@contextmanager
+def beside(task: Callable[[], object]) -> Iterator[None]:
+    """Run a task in another thread during the block. If the block fails, the task stops at its next job."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1, initializer=lambda: setattr(_this_thread, "stop", stop)) as pool:
+        future = pool.submit(task)
+        try:
+            yield
+            future.result()
+        finally:
+            stop.set()
+
+
+def _check_stop() -> None:
+    if hasattr(_this_thread, "stop") and _this_thread.stop.is_set():
+        raise CancelledError
+
+
+def progress(title: str, total: int) -> tqdm:
     pause = 0.1 if sys.stderr.isatty() else 20  # keeps log files short
-    with tqdm(total=total, desc=title, unit="", mininterval=pause) as bar:
-        for _, amount in completed(function, jobs, executor):
-            bar.update(amount)
+    return tqdm(total=total, desc=title, unit="", mininterval=pause)
 
 
-_inside_pool = threading.local()
+def io_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """For small requests to object storage, which mostly wait."""
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(function, items))
 
 
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map over this process's cores, which the items share with their BLAS calls."""
     items = list(items)
     threads = min(len(items), cores())
-    if threads <= 1 or getattr(_inside_pool, "is_set", False):
+    if threads <= 1 or hasattr(_this_thread, "is_pooled"):
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_inside_pool, "is_set", True))
+    pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_this_thread, "is_pooled", True))
     with _blas_threads(cores() // threads):
         try:
             return list(pool.map(function, items))

@@ -13,7 +13,7 @@ import torch
 import transformers
 
 import actstore
-from actstore.corpus import read_corpus
+from actstore.corpus.reading import read_corpus
 from benchmarks import data, encoding, measure
 
 DEMO_CORPUS = Path(__file__).parents[1] / "cluster/demo/corpus"
@@ -25,7 +25,7 @@ def _utterances():
     real = os.environ.get("ACTSTORE_TEST_DATA")
     if not real:
         print("ACTSTORE_TEST_DATA is not set, so this uses the demo's short synthetic utterances.")
-    return read_corpus(Path(real, "LibriSpeech/test-clean") if real else DEMO_CORPUS).utterances
+    return read_corpus(Path(real, "LibriSpeech/test-clean") if real else DEMO_CORPUS).digested().utterances()
 
 
 def _write_corpus(folder, utterances, *, audio):

@@ -3,8 +3,10 @@
 import logging
 import os
 import secrets
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from typing import Any
 from unittest import mock
 
@@ -31,7 +33,8 @@ def connect(
         raise ActstoreError(
             "A cluster has its own CPUs and GPUs. Give cpus and gpus only without an address."
         )
-    executor = RayExecutor(_embedded(cpus or cores(), gpus) if address is None else _joined(address))
+    session = _embedded(cpus or cores(), gpus) if address is None else _joined(address)
+    executor = RayExecutor(session, is_remote=address is not None)
     if not lazy:
         executor.start()
     return executor
@@ -55,11 +58,23 @@ def _embedded(cpus: int, gpus: int | None) -> Iterator[None]:
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
+    host, _, port = address.rpartition(":")
+    if address != "auto" and ("://" in address or not (host and port.isdigit())):
+        raise ActstoreError(
+            "An address is HOST:PORT of the head node, or 'auto'. Run actstore on a node of the cluster."
+        )
     with ExitStack() as stack:
         try:
+            if host:  # Ray would try for minutes
+                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
             stack.enter_context(_session(address))
-        except (ConnectionError, ValueError) as error:
-            raise ActstoreError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
+        except (OSError, ValueError, RuntimeError, import_module("ray.exceptions").RayError) as error:
+            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            raise ActstoreError(
+                f"Cannot join the Ray cluster at {address!r}: {reason}. Check that its head is up, that this "
+                "machine is one of its nodes, and that RAY_AUTH_MODE and RAY_AUTH_TOKEN are as "
+                "they are there."
+            ) from None
         yield
 
 

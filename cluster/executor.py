@@ -1,34 +1,38 @@
 """Ray behind the `concurrent.futures.Executor` interface."""
 
-import math
-import queue
+import logging
 import threading
-import warnings
+import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from concurrent.futures import Executor, Future, InvalidStateError, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
 
-from actstore.errors import ActstoreError
+from actstore.errors import ActstoreError, StorageError, WorkerLostError
 from actstore.work import Needs
-from cluster.worker import Outcome, Worker, perform
+from cluster.pool import ActorPool, Nodes
+from cluster.software import SameSoftware, describe_software
+from cluster.worker import ATTEMPTS, Outcome, Setting, perform, unpack
 
-RETRIES = 3
-_ACTORS_PER_NODE = 8  # on CPUs; beyond that, actors get more threads instead
+log = logging.getLogger("actstore")
+
+TASK_MEMORY = 2**30
 
 
 class RayExecutor(Executor):
     """Each submitted function is a one-core Ray task. Made by `cluster.connect`."""
 
-    def __init__(self, session: AbstractContextManager[None]) -> None:
-        self._session = session
+    def __init__(self, session: AbstractContextManager[None], *, is_remote: bool) -> None:
+        self.is_remote, self._session = is_remote, session
         self._open = ExitStack()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._state = "new"
         self._running: set[Future[Any]] = set()
+        self._checks: tuple[Callable[[], None], ...] = ()
+        self._survey: tuple[float, Nodes] = (0, {})
 
     def start(self) -> Any:
         """Connect, unless that is done, and return the `ray` module."""
@@ -40,75 +44,101 @@ class RayExecutor(Executor):
                 self._open.enter_context(self._session)
                 self._ray = import_module("ray")  # only now, since the session's settings must come first
                 self._task, self._state = self._ray.remote(perform), "open"
+                try:
+                    if self.is_remote:
+                        self._open.enter_context(self.requiring(SameSoftware(describe_software())))
+                except BaseException:
+                    self.shutdown(cancel_futures=True)
+                    raise
         return self._ray
+
+    def nodes(self) -> Nodes:
+        """As they were at most half a second ago."""
+        ray, (until, known) = self.start(), self._survey
+        if time.monotonic() < until:
+            return known
+        nodes = {
+            each["NodeID"]: each["Resources"]
+            for each in ray.nodes()
+            if each["Alive"] and each["Resources"].get("CPU")
+        }
+        if not nodes and (known or not until):
+            log.warning("The Ray cluster has no node with CPUs. Waiting for one to join.")
+        self._survey = (time.monotonic() + 0.5, nodes)
+        return nodes
 
     @property
     def slots(self) -> int:
-        return max(1, int(self.start().cluster_resources().get("CPU", 1)))
+        return max(1, int(sum(node["CPU"] for node in self.nodes().values())))
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return self._submit(partial(fn, *args, **kwargs), gpus=0)
+        return self._submit(partial(fn, *args, **kwargs))
 
     def on_gpus(self) -> Executor:
-        gpus = int(self.start().cluster_resources().get("GPU", 0))
+        gpus = int(sum(node.get("GPU", 0) for node in self.nodes().values()))
         if not gpus:
             raise ActstoreError("This Ray has no GPU. Use device 'cpu'.")
-        return _Submitter(partial(self._submit, gpus=1), slots=gpus)
+        return _Submitter(partial(self._submit, num_gpus=1), slots=gpus)
 
-    def _submit(self, work: Callable[[], Any], gpus: int) -> Future[Any]:
-        ray = self.start()
-        reference = self._task.options(num_cpus=1, num_gpus=gpus, max_retries=RETRIES).remote(
-            1, not gpus, work
+    @contextmanager
+    def workers(self, needs: Needs) -> Iterator[Executor]:
+        """One actor for each GPU, or a few that share each node's CPUs. They end with the block."""
+        with ActorPool(self.start(), needs, self.nodes, lambda: self._checks) as pool:
+            yield pool
+
+    @contextmanager
+    def requiring(self, check: Callable[[], None]) -> Iterator[None]:
+        nodes = self.nodes()
+        self._checks += (check,)
+        try:
+            strategy = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+            probes = {
+                node: self._submit(bool, num_cpus=0, memory=0, scheduling_strategy=strategy(node, soft=False))
+                for node in nodes
+            }
+            if faults := [fault for node, probe in probes.items() if (fault := self._fault(node, probe))]:
+                raise ActstoreError("\n".join(faults))
+            yield
+        finally:
+            self._checks = tuple(each for each in self._checks if each is not check)
+
+    def _fault(self, node: str, probe: Future[Any]) -> str:
+        """Why a node failed its check. One that died meanwhile is no fault."""
+        from ray.exceptions import RayTaskError
+
+        error = probe.exception()
+        if isinstance(error, RayTaskError):
+            (address,) = (each["NodeManagerAddress"] for each in self._ray.nodes() if each["NodeID"] == node)
+            cause = str(error).strip().rpartition("\n")[2]
+            return f"The node {address} cannot run actstore ({cause}). Install it there, in Ray's own environment."
+        return (
+            str(error) if isinstance(error, ActstoreError) and not isinstance(error, WorkerLostError) else ""
         )
+
+    def _submit(self, work: Callable[[], Any], **options: Any) -> Future[Any]:
+        memory = min([TASK_MEMORY, *(node.get("memory", 0) // 2 for node in self.nodes().values())])
+        options = {"num_cpus": 1, "num_gpus": 0, "memory": int(memory)} | options
+        task = self._task.options(**options, max_retries=ATTEMPTS - 1, retry_exceptions=[StorageError])
+        reference = task.remote(Setting(1, not options["num_gpus"], self._checks), work)
         future: Future[Any] = Future()
 
         def deliver(done: Future[Outcome]) -> None:
             with suppress(InvalidStateError):  # cancelled meanwhile
                 try:
-                    future.set_result(_unpack(done.result()))
+                    future.set_result(unpack(done))
                 except Exception as error:
                     future.set_exception(error)
 
         def forget(_: Future[Any]) -> None:
             self._running.discard(future)
             if future.cancelled():
-                ray.cancel(reference, force=True)
+                self._ray.cancel(reference, force=True)
                 future.set_running_or_notify_cancel()
 
         self._running.add(future)
         future.add_done_callback(forget)
         reference.future().add_done_callback(deliver)
         return future
-
-    @contextmanager
-    def workers(self, needs: Needs) -> Iterator[Executor]:
-        """One actor for each GPU, or a few that share the CPUs. They end with the block."""
-        ray = self.start()
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        count, cpus, gpus = size_actors(nodes, needs)
-        actor_class = ray.remote(Worker).options(
-            num_cpus=cpus, num_gpus=gpus, max_restarts=-1, max_task_retries=RETRIES
-        )
-        actors = [actor_class.remote() for _ in range(min(count, needs.jobs))]
-        ready: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for actor in actors:  # one that a busy cluster cannot place yet holds up no job
-            actor.__ray_ready__.remote().future().add_done_callback(lambda _, actor=actor: ready.put(actor))
-
-        def run(work: Callable[[], Any]) -> Any:
-            actor = ready.get()
-            try:
-                return _unpack(ray.get(actor.perform.remote(max(1, int(cpus)), not gpus, work)))
-            finally:
-                ready.put(actor)
-
-        threads = ThreadPoolExecutor(len(actors))
-        try:
-            yield _Submitter(lambda work: threads.submit(run, work), slots=len(actors))
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
-            for actor in actors:
-                ray.kill(actor)
-            threads.shutdown()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         running = list(self._running)
@@ -121,44 +151,6 @@ class RayExecutor(Executor):
 
     def __exit__(self, kind: object, *_: object) -> None:
         self.shutdown(cancel_futures=kind is not None)
-
-
-def size_actors(nodes: list[dict[str, float]], needs: Needs) -> tuple[int, float, float]:
-    """How many actors to start on these nodes, and the CPUs and GPUs of each."""
-    with_gpus = [node for node in nodes if node.get("GPU")]
-    if with_gpus:
-        gpus = int(sum(node["GPU"] for node in with_gpus))
-        each = math.ceil((needs.copies or gpus) / gpus)  # actors to a GPU
-        cpus = min(4, *(node["CPU"] / (node["GPU"] * each) for node in with_gpus))
-        return needs.copies or gpus, _share(cpus), _share(1 / each)
-    if not nodes:
-        raise ActstoreError("The Ray cluster has no node with CPUs. Start a worker node.")
-    smallest = min(node["CPU"] for node in nodes)
-    if needs.copies:
-        return needs.copies, _share(min(smallest, sum(node["CPU"] for node in nodes) / needs.copies)), 0
-    fit = max(1, min(_ACTORS_PER_NODE, int(min(node.get("memory", 0) for node in nodes) // needs.memory)))
-    cpus = math.ceil(smallest / fit)
-    return (
-        sum(
-            max(1, min(int(node["CPU"] // cpus), int(node.get("memory", 0) // needs.memory)))
-            for node in nodes
-        ),
-        cpus,
-        0,
-    )
-
-
-def _share(amount: float) -> float:
-    """Ray takes whole numbers, or fractions of one."""
-    return int(amount) if amount >= 1 else math.floor(amount * 100) / 100
-
-
-def _unpack(outcome: Outcome) -> Any:
-    for warning in outcome.warnings:
-        warnings.warn(warning, stacklevel=1)
-    if outcome.error is not None:
-        raise outcome.error
-    return outcome.value
 
 
 class _Submitter(Executor):

@@ -3,18 +3,17 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from actstore.annotation import available_sources
-from actstore.corpus import find_format
+from actstore.catalogue import Catalogue
+from actstore.corpus.reading import Corpus
 from actstore.errors import InputError, StoreError, unknown_name
-from actstore.features import FeatureSource
+from actstore.features.base import Context, Source
 from actstore.models import check_exists, is_checkpoint
-from actstore.plan import ROW_LABELS
 from actstore.request import Request, Target
+from actstore.sampling import ROW_LABELS
 from actstore.store.folder import Location
 from actstore.store.store import Store
 from cluster.questions import Question, Retrieve
@@ -22,20 +21,25 @@ from cluster.study import Study
 from probes.naming import feature_sets
 
 
-def check_study(study: Study, location: Location) -> list[str]:
+def check_study(study: Study, corpus: Corpus | None, location: Location) -> list[str]:
     """Try every name in the study, cheapest first, and return the names of its datasets."""
     sources, requests = study.sources(), study.requests()
-    if study.corpus:
-        utterances = find_format(study.corpus).read(Path(study.corpus))
-        labels = {*ROW_LABELS, *(column for each in utterances for column in each.columns)}
+    if corpus is None:
+        store, schemas = Store(location), {}
+        for name, dataset in store.items():
+            notes = store.group(name).manifest().notes
+            catalogue = Catalogue(store.group(notes["corpus"])) if sources and "corpus" in notes else None
+            sets = _feature_sets(sources, Context(catalogue.has, catalogue.__iter__)) if catalogue else {}
+            schemas[name] = _with_features(_one_row(dataset), sets)
+    else:
         for request in requests:
             check_exists(request.model)
+        sets = _feature_sets(sources, Context(corpus.has, corpus.__iter__))
         targets = [target for request in requests for target in _without_weights(request).targets()]
-        schemas = {target.name: _planned(target, labels, location) for target in targets}
-    else:
-        schemas = {name: _one_row(dataset) for name, dataset in Store(location).items()}
-    available_sources(sources)
-    schemas = {name: _with_features(schema, sources) for name, schema in schemas.items()}
+        labels = {*ROW_LABELS, *corpus.columns}
+        schemas = {
+            target.name: _with_features(_planned(target, labels, location), sets) for target in targets
+        }
 
     for name in {name for pair in study.compare for name in pair}.difference(schemas):
         raise unknown_name("dataset to compare", name, schemas)
@@ -98,9 +102,13 @@ def _one_row(dataset: xr.Dataset) -> xr.Dataset:
     return one.assign(blank)
 
 
-def _with_features(schema: xr.Dataset, sources: list[FeatureSource]) -> xr.Dataset:
-    sets = json.loads(schema.attrs.get("feature_sets", "{}")) | {
-        each.name: list(each.variables()) for each in sources
-    }
-    variables = {name: ("row", [0.0]) for source in sources for name in sets[source.name]}
+def _feature_sets(sources: list[Source], context: Context) -> dict[str, list[str]]:
+    """Each set's variables, or an error for a source that is not installed or does not suit the corpus."""
+    bound = [source.bind(context) for source in sources]
+    return {source.name: list(source.variables()) for source in bound if source.recipe()}
+
+
+def _with_features(schema: xr.Dataset, added: dict[str, list[str]]) -> xr.Dataset:
+    sets = json.loads(schema.attrs.get("feature_sets", "{}")) | added
+    variables = {name: ("row", [0.0]) for names in added.values() for name in names}
     return schema.assign(variables).assign_attrs(feature_sets=json.dumps(sets))

@@ -11,6 +11,7 @@ import xarray as xr
 
 import probes
 from actstore.annotation import add_features
+from actstore.corpus.reading import read_corpus
 from actstore.digest import digest
 from actstore.errors import ActstoreError, InputError
 from actstore.estimate import Size
@@ -34,13 +35,13 @@ def run_study(
 ) -> Path:
     """Run a study file and return the path of its report. `output` replaces the file's own folder."""
     study, folder, location = _places(path, output)
-    names = check_study(study, location)
-    if extraction := _extraction(study, location, overwrite):
-        folder.mkdir(parents=True, exist_ok=True)  # before the hours of work that would need it
-        extraction.run(executor, workers)
+    names, extraction = _prepare(study, location, overwrite)
+    folder.mkdir(parents=True, exist_ok=True)  # before the hours of work that would need it
+    if extraction:
+        extraction.run(executor, workers, study.sources())
+    elif study.features:
+        add_features(location, study.sources(), overwrite=overwrite, executor=executor)
     store = Store(location)
-    if study.features:
-        add_features(store, study.sources(), datasets=names, overwrite=overwrite, executor=executor)
     results = list(_results(study, store, names, folder / "results", executor))
     title, figures = study.title or "", folder / "figures"
     return probes.report(
@@ -53,8 +54,7 @@ def estimate_study(
 ) -> dict[str, Size]:
     """Check a study and give each dataset's rough size, with nothing run or written."""
     study, _, location = _places(path, output)
-    check_study(study, location)
-    extraction = _extraction(study, location, overwrite)
+    _, extraction = _prepare(study, location, overwrite)
     return extraction.estimate() if extraction else {}
 
 
@@ -68,12 +68,11 @@ def _places(path: Location, output: Location | None) -> tuple[Study, Path, Locat
     return study, folder, location
 
 
-def _extraction(study: Study, location: Location, overwrite: bool) -> Extraction | None:
-    if not study.corpus:
-        return None
-    return Extraction(
-        study.corpus, location, study.requests(), lowercase=study.lowercase, overwrite=overwrite
-    )
+def _prepare(study: Study, location: Location, overwrite: bool) -> tuple[list[str], Extraction | None]:
+    """The names of the study's datasets, and what extracts them, once everything is checked."""
+    corpus = read_corpus(study.corpus, study.corpus_options(), location) if study.corpus else None
+    names = check_study(study, corpus, location)
+    return names, Extraction(corpus, location, study.requests(), overwrite=overwrite) if corpus else None
 
 
 def _results(

@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 from ruamel.yaml import YAML, YAMLError
 
+from actstore.corpus.base import CorpusOptions
 from actstore.errors import InputError, some
-from actstore.features import FeatureSource, find_source
-from actstore.plan import Sampling
+from actstore.features import find_source
+from actstore.features.base import Source
 from actstore.request import Request
+from actstore.sampling import Sampling
 from actstore.store.folder import Location
 from cluster.questions import (
     Decode,
@@ -36,6 +38,7 @@ class Rows(Strict):
     storage: str = "float32"
     precision: str = "float32"
     per_utterance: int | Literal["all"] | None = None
+    share: float = 1.0
     keep_silence: bool = False
     seed: int = 0
 
@@ -47,6 +50,7 @@ class ModelEntry(Rows):
     random_weights: int | None = None
 
 
+_CORPUS_KEYS = {field.name for field in fields(CorpusOptions)}
 _ID_ALONE = BeforeValidator(lambda entry: {"id": entry} if isinstance(entry, str) else entry)
 _NAME_ALONE = BeforeValidator(lambda entry: {entry: {}} if isinstance(entry, str) else entry)
 _EMPTY_SECTION = BeforeValidator(lambda section: {} if section is None else section)
@@ -59,6 +63,13 @@ class Study(Rows):
     store: str | None = None
     corpus: str | None = None
     lowercase: bool = True
+    tables: Names = []
+    pattern: str | None = None
+    alignments: Names = []
+    word_tier: str | None = None
+    phone_tier: str | None = None
+    aligner: str | None = None
+    phones: str | None = None
     models: Annotated[list[Annotated[ModelEntry, _ID_ALONE]], OneOrMore] = []
     features: Annotated[list[Annotated[dict[str, dict[str, Any]], _NAME_ALONE]], OneOrMore] = []
     split: SplitOptions = SplitOptions()
@@ -67,6 +78,9 @@ class Study(Rows):
     retrieve: Annotated[list[Retrieve], OneOrMore] = []
     similarity: Annotated[list[Annotated[Similarity, _EMPTY_SECTION]], OneOrMore] = []
     compare: list[tuple[str, str]] = []
+
+    def corpus_options(self) -> CorpusOptions:
+        return CorpusOptions(**self.model_dump(include=_CORPUS_KEYS))
 
     def requests(self) -> list[Request]:
         requests = []
@@ -80,7 +94,7 @@ class Study(Rows):
             requests.append(Request(model=entry.id, **own, **rows, sampling=sampling))
         return requests
 
-    def sources(self) -> list[FeatureSource]:
+    def sources(self) -> list[Source]:
         return [find_source(name, **options) for entry in self.features for name, options in entry.items()]
 
     def questions(self) -> dict[str, Question]:
@@ -117,7 +131,7 @@ def read_study(location: Location) -> Study:
         raise InputError(
             f"{location} must give `corpus` and `models`, or only the `store` of an earlier run."
         )
-    if not study.corpus and (unused := study.model_fields_set & {*Rows.model_fields, "lowercase"}):
+    if not study.corpus and (unused := study.model_fields_set & {*Rows.model_fields, *_CORPUS_KEYS}):
         raise InputError(
             f"{location} extracts nothing, so {some(sorted(unused))} would have no effect. "
             "Give `layers` in a probe's own section, and a split's `seed` under `split`."
@@ -126,11 +140,27 @@ def read_study(location: Location) -> Study:
     def beside(text: str) -> str:
         return text if "://" in text else str((path.parent / Path(text).expanduser()).resolve())
 
+    def if_local(text: str) -> str:
+        """For what may be a path or a name, perhaps after a kind such as "ctc:"."""
+        kind, colon, name = text.rpartition(":")
+        is_path = "://" not in text and (name.startswith(".") or Path(beside(name)).exists())
+        return kind + colon + beside(name) if is_path else text
+
     study.title = study.title or path.stem
     study.output = beside(study.output or f"{path.stem}-output")
     study.store = study.store and beside(study.store)
     study.corpus = study.corpus and beside(study.corpus)
+    study.tables, study.alignments = list(map(beside, study.tables)), list(map(beside, study.alignments))
+    study.aligner, study.phones = (
+        if_local(name) if name and ":" in name else name for name in (study.aligner, study.phones)
+    )
     for entry in study.models:
-        if Path(beside(entry.id)).is_dir() or entry.id.startswith("."):
-            entry.id = beside(entry.id)
+        entry.id = if_local(entry.id)
+    for options in (options for feature in study.features for options in feature.values()):
+        for key in options.keys() & {"source", "vectors", "pipeline", "table", "textgrids"}:
+            options[key] = (
+                options[key]
+                if options[key] in ("corpus", "alignment", "ppgs", "gold")
+                else if_local(str(options[key]))
+            )
     return study

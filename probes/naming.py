@@ -10,6 +10,7 @@ import xarray as xr
 from actstore.digest import random_keys
 from actstore.errors import InputError, some, unknown_name
 from actstore.store.dataset import activations_of, as_labels
+from probes.forms import FORMS, refuse_decimal_labels
 from probes.variables import Labels, Numbers, Variable, read_labels, read_variable
 
 Names = str | Sequence[str]
@@ -66,14 +67,18 @@ def feature_sets(dataset: xr.Dataset, features: FeatureNames, seed: int) -> dict
     }
 
 
-def _variables(dataset: xr.Dataset, name: Any, seed: int) -> Sequence[Variable]:
+def _variables(dataset: xr.Dataset, name: Any, seed: int, *, is_plain: bool = True) -> Sequence[Variable]:
     if not isinstance(dataset, xr.Dataset):
         raise InputError("A probe takes an xarray.Dataset, such as actstore.open(STORE)[NAME].")
     if not isinstance(name, str):
         raise InputError(f"Feature sets are named by strings, not by {name!r}.")
     known = _known_sets(dataset)
     if name in known:
-        return [read_variable(member, dataset[member]) for member in known[name]]
+        found = [read_variable(member, dataset[member]) for member in known[name]]
+        return list(map(refuse_decimal_labels, found)) if is_plain else found
+    form, _, inner = name.partition(":")
+    if form in FORMS and inner:
+        return [FORMS[form](each) for each in _variables(dataset, inner, seed, is_plain=False)]
     if name.startswith(SHUFFLED):
         return _shuffled(_variables(dataset, name.removeprefix(SHUFFLED), seed), seed)
     if name.startswith(LAYER):

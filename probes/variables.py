@@ -15,7 +15,7 @@ from actstore.store.group import LABEL_BLOCK_ROWS
 from actstore.store.lazy import StoredRows, stored_rows
 from probes.cache import Cache
 
-_SCAN_ROWS = 16384
+SCAN_ROWS = 16384
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class _Unstored:
 
     @cached_property
     def key(self) -> str:
-        starts = range(0, self.variable.shape[0], _SCAN_ROWS)
-        return digest([digest(self.variable[start : start + _SCAN_ROWS].values) for start in starts])
+        starts = range(0, self.variable.shape[0], SCAN_ROWS)
+        return digest([digest(self.variable[start : start + SCAN_ROWS].values) for start in starts])
 
     def read_into(self, out: np.ndarray, rows: np.ndarray) -> None:
         first = rows.min()
@@ -66,8 +66,8 @@ class Numbers:
         cache, key = Cache(), digest("missing", self.key)
         missing = np.empty(self.rows, bool)
         if not (cache.has(key) and cache.load_into(key, [missing])):
-            for start in range(0, self.rows, _SCAN_ROWS):
-                rows = np.arange(start, min(start + _SCAN_ROWS, self.rows))
+            for start in range(0, self.rows, SCAN_ROWS):
+                rows = np.arange(start, min(start + SCAN_ROWS, self.rows))
                 missing[rows] = ~np.isfinite(self.read(rows)).all(axis=1)
             cache.save(key, [missing])
         return missing

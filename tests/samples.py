@@ -8,6 +8,9 @@ import numpy as np
 import xarray as xr
 from hypothesis import strategies as st
 
+from actstore.corpus.base import CorpusOptions
+from actstore.corpus.reading import read_corpus
+
 DEMO_CORPUS = Path(__file__).parents[1] / "cluster/demo/corpus"
 
 
@@ -21,6 +24,10 @@ def copy_corpus(target, per_speaker):
         for line in lines:
             shutil.copy(transcript.with_name(line.split()[0] + ".ogg"), folder)
     return target
+
+
+def utterances_in(corpus, **options):
+    return read_corpus(corpus, CorpusOptions(**options)).digested().utterances()
 
 
 def corpus_files(corpus):

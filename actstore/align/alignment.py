@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import numpy as np
 
 SILENCE = "SIL"
+MISFIT = "its transcript does not fit its audio"
 
 
 @dataclass(frozen=True)
@@ -14,16 +15,20 @@ class Alignment:
     duration: float = 0.0  # seconds
     words: Sequence[tuple[float, float, int, int]] = ()  # start, end, first character, end character
     phones: Sequence[tuple[float, float, str]] = ()  # start, end, label; silence is left out
+    speech: Sequence[Sequence[float]] = ()  # start and end of each stretch that is not silent
     guessed: list[str] = field(default_factory=list)  # words that the dictionary lacks
-    problem: str = ""  # why there are no words
+    problem: str = ""  # why a speech model cannot use it
     steps: int = 0  # of an array, which has no duration of its own
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+        return json.dumps(vars(self), separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> "Alignment":
         return cls(**json.loads(text))
+
+    def is_silent(self, times: np.ndarray) -> np.ndarray:
+        return containing(self.speech, times) < 0
 
     def spans_at(self, times: np.ndarray) -> np.ndarray:
         """The character span (n, 2) of the word spoken at each time, or -1."""
@@ -36,13 +41,12 @@ class Alignment:
         return midpoints[containing([word[2:] for word in self.words], characters)].round(6)
 
     def phones_at(self, times: np.ndarray) -> np.ndarray:
-        """The phone at each time: `SILENCE` between words, and "" where it is unknown."""
-        labels = np.array([*(phone[2] for phone in self.phones), SILENCE], dtype=object)
-        return np.where(
-            np.isnan(times) | bool(self.problem),
-            "",
-            labels[containing([phone[:2] for phone in self.phones], times)],
-        )
+        """The phone at each time: `SILENCE` where it is silent, and "" where it is unknown."""
+        labels = np.array([*(phone[2] for phone in self.phones), ""], dtype=object)
+        if not self.phones:
+            return labels.repeat(len(times))
+        index = containing([phone[:2] for phone in self.phones], times)
+        return np.where((index < 0) & np.isfinite(times) & self.is_silent(times), SILENCE, labels[index])
 
 
 def containing(intervals: Sequence[Sequence[float]], points: np.ndarray) -> np.ndarray:

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
 
-from actstore.corpus import Utterance
-from actstore.errors import InputError
-from actstore.features.base import Variable
-from actstore.plan import Rows
+from actstore.corpus.base import Utterance
+from actstore.errors import installed
+from actstore.features.base import Context, Source, Variable, nearest_frames
+from actstore.jobs import Rows
 from actstore.signals import ANALYSIS_RATE, clipped, read_audio
 from actstore.store.group import Recipe
 
@@ -21,19 +20,20 @@ _FROM_LONG_WINDOW = ("F0semitone", "jitter", "shimmer", "HNR", "LogRelF0", "logR
 
 
 @dataclass(frozen=True)
-class Acoustics:
+class Acoustics(Source):
     """Each descriptor comes from the window whose centre is nearest to the row's time."""
 
     name = "acoustics"
 
+    def bind(self, context: Context) -> Source:
+        context.require("audio", self.name)
+        return self
+
     def recipe(self) -> Recipe:
-        try:
-            return {"source": f"openSMILE {version('opensmile')}, eGeMAPSv02 low-level descriptors"}
-        except PackageNotFoundError:
-            raise InputError(
-                "The acoustics feature needs openSMILE, whose licence allows research use only. "
-                "Install it with `pip install opensmile`."
-            ) from None
+        version = installed(
+            "opensmile", "openSMILE, whose licence allows research use only,", "pip install opensmile"
+        )
+        return {"source": f"openSMILE {version}, eGeMAPSv02 low-level descriptors"}
 
     def variables(self) -> dict[str, Variable]:
         return {"acoustics": Variable(columns=_smile().feature_names)}
@@ -47,8 +47,8 @@ class Acoustics:
             windows = _smile()(clipped(samples), ANALYSIS_RATE)[0].T
             is_long = [any(part in name for part in _FROM_LONG_WINDOW) for name in names]
             first_centres = np.where(is_long, LONG_WINDOW / 2, HOP)
-            nearest = np.floor((rows["time"][timed, None] - first_centres) / HOP + 0.5 + 1e-6).astype(int)
-            values[timed] = np.take_along_axis(windows, nearest.clip(0, len(windows) - 1), axis=0)
+            nearest = nearest_frames(rows["time"][timed, None], first_centres, HOP, len(windows))
+            values[timed] = np.take_along_axis(windows, nearest, axis=0)
         return {"acoustics": values}
 
 

@@ -1,14 +1,19 @@
 """The protocol of a feature source."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from actstore.corpus import Utterance
-from actstore.plan import Rows
+from actstore.corpus.base import Utterance
+from actstore.errors import InputError, UtteranceError
+from actstore.jobs import Piece, Rows
 from actstore.store.group import Recipe
+
+Values = Mapping[str, Any]
+"""Each variable's array. Where a row has no value, a number is NaN and a label is ""."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,70 @@ class FeatureSource(Protocol):
 
     def variables(self) -> Mapping[str, Variable]: ...
 
-    def compute(self, utterance: Utterance, rows: Rows) -> Mapping[str, np.ndarray]:
-        """Each variable's values for these rows, joined by `time` or `char_start`.
+    def compute(self, utterance: Utterance, rows: Rows) -> Values:
+        """The values for these rows, joined by `time` or `char_start`."""
 
-        Where a row has no value, a number is NaN and a label is "".
-        """
+
+@dataclass(frozen=True)
+class Context:
+    """The corpus and the rows that a source is about to be run on. Before extraction, there are no rows."""
+
+    has: Callable[[str], bool]  # whether any utterance has this field
+    utterances: Callable[[], Iterator[Utterance]]
+    counts: Callable[[str], Counter[str]] = lambda _: Counter()  # rows for each value of a label
+    example: Callable[[], Piece | None] = lambda: None
+
+    def require(self, field: str, feature: str) -> None:
+        if not self.has(field):
+            raise InputError(
+                f"The corpus has no {field}, so it cannot have {feature}. Leave that feature out."
+            )
+
+
+class Source:
+    """A `FeatureSource` that can say more. Only what `bind` returns needs the protocol's methods."""
+
+    name: str
+    runs_here = False  # it looks values up in something too large to send to workers
+    is_volatile = False  # its recipe cannot vouch for its values, so they are computed afresh each time
+
+    @property
+    def memory(self) -> int:
+        """The bytes of a neural network that is worth a worker of its own, or 0."""
+        return 0
+
+    def bind(self, context: Context) -> "Source":
+        """The source for this corpus and these rows, or an error if it does not suit them."""
+        return self
+
+    def recipe(self) -> Recipe:
+        raise NotImplementedError
+
+    def variables(self) -> Mapping[str, Variable]:
+        raise NotImplementedError
+
+    def compute(self, utterance: Utterance, rows: Rows) -> Values:
+        raise NotImplementedError
+
+    def gaps(self) -> str:
+        """What it had no values for, to be shown and recorded."""
+        return ""
+
+    def compute_all(self, pieces: list[Piece]) -> Iterable[Values | UtteranceError]:
+        for utterance, rows in pieces:
+            try:
+                yield self.compute(utterance, rows)
+            except UtteranceError as error:
+                yield error
+
+
+def counted(what: str, unknown: Mapping[str, int], total: int) -> str:
+    """For `gaps`: the commonest unknown values, with their rows."""
+    commonest = ", ".join(f"{value} ({count:,})" for value, count in Counter(unknown).most_common(30))
+    share = f"{sum(unknown.values()):,} of {total:,} rows have one of {len(unknown):,} {what}"
+    return f"{share}: {commonest}" if unknown else ""
+
+
+def nearest_frames(times: np.ndarray, first_centre: Any, hop: float, frames: int) -> np.ndarray:
+    """The frame whose centre is nearest to each time. A tie goes to the later one."""
+    return np.asarray(np.floor((times - first_centre) / hop + 0.5 + 1e-6).astype(int).clip(0, frames - 1))

@@ -87,6 +87,22 @@ class Checkpoint:
             small,
         )
 
+    def load_weights(self, auto_class: str) -> Any:
+        """The network in float32. Weights that are absent, or not those that were digested, are refused."""
+        import torch
+
+        if self.revision is None and Checkpoint.fetch(self.source) != self:
+            raise InputError(f"{self.source} has changed since the run began, or differs between nodes.")
+        module, report = self.load(auto_class, dtype=torch.float32, output_loading_info=True)
+        unused = (*_UNUSED_WEIGHTS, *(["decoder."] if module.config.is_encoder_decoder else []))
+        names = (key.removeprefix(f"{module.base_model_prefix}.") for key in report["missing_keys"])
+        if missing := sorted(name for name in names if not name.startswith(unused)):
+            raise InputError(
+                f"{self.source} lacks weights for {some(missing)}, which would be random. "
+                "Save the checkpoint again with `save_pretrained`."
+            )
+        return module
+
     def load(self, auto_class: str, **options: Any) -> Any:
         """Load a part of the checkpoint, never running code that comes with it."""
         import transformers
@@ -131,19 +147,25 @@ class Pretrained(Network):
 
         checkpoint = self.checkpoint
         if checkpoint.random_seed is None:
-            module, report = checkpoint.load("AutoModel", dtype=torch.float32, output_loading_info=True)
-            unused = (*_UNUSED_WEIGHTS, *(["decoder."] if module.config.is_encoder_decoder else []))
-            if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
-                raise InputError(
-                    f"{checkpoint.source} lacks weights for {some(missing)}, which would be random. "
-                    "Save the checkpoint again with `save_pretrained`."
-                )
+            module = checkpoint.load_weights("AutoModel")
         else:
             with _SEEDING, torch.random.fork_rng([]):
                 torch.default_generator.manual_seed(checkpoint.random_seed)
                 module = AutoModel.from_config(checkpoint.load("AutoConfig"), dtype=torch.float32)
         module.config.use_cache = False
         return (module.get_encoder() if module.config.is_encoder_decoder else module).eval()
+
+
+@cache
+def hub_file(repository: str, name: str) -> Path:
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, name))
+    except (OSError, ValueError, HfHubHTTPError) as error:
+        raise InputError(
+            f"Cannot fetch {name} of {repository} from the Hugging Face Hub "
+            f"({type(error).__name__}). Check the "
+            "name, your access and your connection, or give the path of a copy."
+        ) from None
 
 
 def software(*packages: str) -> str:

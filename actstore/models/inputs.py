@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from actstore.align.alignment import Alignment
-from actstore.corpus import Utterance
+from actstore.corpus.base import Utterance
 from actstore.errors import InputError, UtteranceError
 from actstore.signals import read_array, read_audio
 

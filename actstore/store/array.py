@@ -6,6 +6,7 @@ its record, and because reading into a reused buffer is several times faster. Se
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,16 +16,23 @@ import numpy as np
 from actstore.digest import bytes_digest, digest
 from actstore.errors import StoreError
 from actstore.store.folder import Folder
-from actstore.work import thread_map
+from actstore.work import in_order, io_map, near_data, thread_map
 
 CRC_BYTES = 4
+_CHECKED_TOGETHER = 2**28  # bytes
 REPAIR = "Run the command that made it again: only what is missing or damaged is recomputed."
 
 
 def block_rows_for(rows: int) -> int:
-    """About 256 blocks: small enough to share out and resume, few enough for a file system."""
-    size = 2 ** math.ceil(math.log2(max(rows / 256, 1)))
-    return max(1, min(rows, max(256, min(size, 8192))))
+    """About 256 blocks: small enough to share out and resume, few enough for a file system.
+
+    A worker holds a block of every layer, so blocks stop growing at 8,192 rows until there are 2,048 of them.
+    """
+
+    def power_of_two(blocks: int) -> int:
+        return int(2 ** math.ceil(math.log2(max(rows / blocks, 1))))
+
+    return max(1, min(rows, max(256, min(power_of_two(256), 8192), min(power_of_two(2048), 32768))))
 
 
 def fill_value(dtype: np.dtype) -> Any:
@@ -70,9 +78,9 @@ class BlockArray:
         import zarr
         from zarr.codecs import Crc32cCodec
 
-        self.folder.remove()
+        files: dict[str, Any] = {}
         zarr.create_array(
-            self.folder.url,
+            zarr.storage.MemoryStore(files),
             shape=self.shape,
             dtype=str if self.dtype.kind == "O" else self.dtype,
             chunks=(1,) * self.row_axis + self.block_shape,
@@ -81,6 +89,8 @@ class BlockArray:
             dimension_names=self.dims,
             attributes=self.attrs,
         )
+        self.folder.remove()
+        self.folder.write("zarr.json", files["zarr.json"].to_bytes())
         return self
 
     @property
@@ -143,19 +153,20 @@ class BlockArray:
         entry.skipped |= skipped
         self._save(f"journal/{block}.json", entry)
 
-    def write_whole(self, values: Any) -> None:
+    def write_whole(self, values: Any, skipped: Mapping[str, str] | None = None) -> None:
         """Write every block from anything that slices like an array, and finish the array."""
 
         def write(chunk: tuple[int, int]) -> str:
             layer, block = chunk
-            index = (layer,) * self.row_axis + (self.rows_of(block),)
+            index = (layer, self.rows_of(block)) if self.row_axis else self.rows_of(block)
             return self.write_chunk(layer, block, np.asarray(values[index]))
 
         layers = range(self.shape[0] if self.row_axis else 1)
         chunks = [(layer, block) for layer in layers for block in range(self.blocks)]
-        record = Record({layer: {} for layer in layers})
+        record = Record({layer: {} for layer in layers}, dict(skipped or {}))
         for (layer, block), checksum in zip(chunks, thread_map(write, chunks), strict=True):
             record.checksums[layer][block] = checksum
+        (self.folder / "journal").remove()
         self._save("record.json", record)
 
     def record(self) -> Record:
@@ -171,45 +182,60 @@ class BlockArray:
     def progress(self) -> Record:
         """The finished layers together with the blocks written since."""
         record = self._load("record.json")
-        for name in (self.folder / "journal").names():
-            if name.endswith(".json"):
-                entry = self._load(f"journal/{name}")
-                record.skipped |= entry.skipped
-                for layer, checksums in entry.checksums.items():
-                    record.checksums.setdefault(layer, {}).update(checksums)
+        names = [f"journal/{name}" for name in (self.folder / "journal").names() if name.endswith(".json")]
+        for entry in map(self._load, names) if self.folder.is_local else io_map(self._load, names):
+            record.skipped |= entry.skipped
+            for layer, checksums in entry.checksums.items():
+                record.checksums.setdefault(layer, {}).update(checksums)
         return record
 
-    def faults(self, record: Record, layers: Iterable[int]) -> dict[tuple[int, int], str]:
+    def faults(
+        self, record: Record, layers: Iterable[int], executor: Executor | None = None
+    ) -> dict[tuple[int, int], str]:
         """Read every chunk of `layers`, and say what is wrong with each (layer, block) that fails."""
-
-        def check(layer: int) -> dict[tuple[int, int], str]:
-            found, buffer, checksums = {}, self.new_buffer(), record.checksums.get(layer, {})
+        found, written = {}, []
+        for layer in layers:
+            checksums = record.checksums.get(layer, {})
             for block in range(self.blocks):
-                try:
-                    self.read_chunk(layer, block, checksums[block], buffer)
-                except KeyError:
+                if block in checksums:
+                    written.append((layer, block, checksums[block]))
+                else:
                     found[layer, block] = f"{self.folder}/{self.chunk_name(layer, block)} is not written yet."
-                except StoreError as error:
-                    found[layer, block] = str(error).removesuffix(f" {REPAIR}")
-            return found
+        size = max(1, min(64, _CHECKED_TOGETHER // len(self.new_buffer())))
+        jobs = [written[start : start + size] for start in range(0, len(written), size)]
+        cluster = near_data(executor)
+        for damaged in in_order(self._damaged, jobs, cluster) if cluster else thread_map(self._damaged, jobs):
+            found |= damaged
+        return dict(sorted(found.items()))
 
-        return {chunk: fault for found in thread_map(check, layers) for chunk, fault in found.items()}
+    def _damaged(self, chunks: list[tuple[int, int, str]]) -> dict[tuple[int, int], str]:
+        found, buffer = {}, self.new_buffer()
+        for layer, block, checksum in chunks:
+            try:
+                self.read_chunk(layer, block, checksum, buffer)
+            except StoreError as error:
+                found[layer, block] = str(error).removesuffix(f" {REPAIR}")
+        return found
 
-    def missing(self, layers: Sequence[int] = (0,)) -> dict[int, list[int]]:
+    def missing(self, layers: Sequence[int] = (0,), executor: Executor | None = None) -> dict[int, list[int]]:
         """For each block that needs work, the layers it lacks."""
         needed: dict[int, list[int]] = {}
-        for layer, block in self.faults(self.progress(), layers):
+        for layer, block in self.faults(self.progress(), layers, executor):
             needed.setdefault(block, []).append(layer)
         return dict(sorted(needed.items()))
 
-    def finish(self) -> None:
-        """Fold the journal into the record, which shows the complete layers to readers."""
-        journal = self.folder / "journal"
+    def finish(self, layers: Iterable[int]) -> Record:
+        """Fold the journal into the record, which shows `layers` and any other whole ones to readers."""
+        record, journal = self.progress(), self.folder / "journal"
+        record.checksums = {
+            layer: sums for layer, sums in record.checksums.items() if len(sums) == self.blocks
+        }
+        if not record.checksums.keys() >= set(layers):
+            raise StoreError(f"Blocks that the workers wrote are not in {self.folder}. {REPAIR}")
         if journal.names():
-            record = self.progress()
-            whole = {layer: sums for layer, sums in record.checksums.items() if len(sums) == self.blocks}
-            self._save("record.json", Record(whole, record.skipped))
+            self._save("record.json", record)
             journal.remove()
+        return record
 
     def _load(self, name: str) -> Record:
         """A record that is absent, unreadable or made for other content vouches for nothing."""

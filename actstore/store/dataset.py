@@ -20,7 +20,7 @@ ID_COLUMNS = frozenset({"utterance", "speaker", "sentence", "chapter", "word", "
 def open_dataset(group: Group) -> xr.Dataset:
     """The finished layers and features, without the rows of skipped utterances."""
     manifest = group.manifest()
-    record = group.array("activations").record()
+    record = group.activations(manifest).record()
     sources = {f"{name}_source": recipe["source"] for name, recipe in manifest.features.items()}
     if manifest.features:
         sources["feature_sets"] = json.dumps(

@@ -1,7 +1,8 @@
 """A Zarr group of block arrays: a dataset, or a corpus table. Its manifest lists what belongs to it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from actstore.digest import digest
 from actstore.errors import InputError, StoreError
 from actstore.store.array import REPAIR, BlockArray
+from actstore.store.column import Column, Sliced
 from actstore.store.folder import Folder
 
 LABEL_BLOCK_ROWS = 65536
@@ -31,6 +33,12 @@ class Manifest:
     def fingerprint(self) -> str:
         return digest(self.recipe)
 
+    @property
+    def labels(self) -> list[str]:
+        """The coordinates that no feature brought."""
+        brought = {column_dim(name) for feature in self.features.values() for name in feature["variables"]}
+        return [name for name in self.coordinates if name not in brought]
+
 
 @dataclass(frozen=True)
 class Group:
@@ -38,7 +46,7 @@ class Group:
 
     @property
     def name(self) -> str:
-        return self.folder.url.rpartition("/")[2]
+        return self.folder.name
 
     def exists(self) -> bool:
         return self.folder.has("zarr.json")
@@ -59,20 +67,41 @@ class Group:
     def array(self, name: str) -> BlockArray:
         return BlockArray.open(self.folder / name)
 
-    def put(self, name: str, dims: tuple[str, ...], values: np.ndarray) -> None:
-        """Make sure that a small array holds `values`."""
-        block_rows = max(1, min(len(values), LABEL_BLOCK_ROWS))
-        attrs = {"fingerprint": digest(values)}
+    def column(self, name: str) -> Column:
+        return Column(self.array(name))
+
+    def put(
+        self,
+        name: str,
+        dims: tuple[str, ...],
+        values: np.ndarray | Sliced,
+        content: str = "",
+        block_rows: int = LABEL_BLOCK_ROWS,
+    ) -> None:
+        """Make sure that an array without layers holds `values`. Sliced ones come with their digest."""
+        attrs, block_rows = (
+            {"fingerprint": content or digest(values)},
+            max(1, min(values.shape[0], block_rows)),
+        )
         array = BlockArray(self.folder / name, dims, values.shape, values.dtype, block_rows, attrs).ensure()
         if array.missing():
             array.write_whole(values)
 
-    def get(self, name: str) -> np.ndarray:
-        """The whole of an array that has no layers."""
-        array = self.array(name)
-        checksums = array.record().checksums[0]
-        chunks = [array.read_chunk(0, block, checksums[block], array.new_buffer()) for block in checksums]
-        return np.concatenate(chunks)[: array.rows]
+    def remove(self) -> None:
+        """The manifest goes first, so that a dataset is never seen half removed."""
+        (self.folder / "zarr.json").remove()
+        self.folder.remove()
+
+    def remove_feature(self, feature: str) -> None:
+        manifest = self.manifest()
+        variables = manifest.features.pop(feature)["variables"]
+        gone = {*variables, *map(column_dim, variables)}
+        manifest.notes.pop(f"{feature}_gaps", None)
+        manifest.variables = [name for name in manifest.variables if name not in gone]
+        manifest.coordinates = [name for name in manifest.coordinates if name not in gone]
+        self.save(manifest)
+        for name in gone:
+            (self.folder / check_name("variable", name)).remove()
 
     def content_digest(self) -> str:
         """Changes whenever a finished number or label does."""
@@ -80,21 +109,31 @@ class Group:
         names = sorted(manifest.coordinates + manifest.variables)
         return digest({name: asdict(self.array(name).record()) for name in names})
 
-    def faults(self) -> list[str]:
-        """Read everything, and say what is missing, damaged, stale or unfinished."""
+    def faults(self, names: Sequence[str] | None = None, executor: Executor | None = None) -> list[str]:
+        """Read these arrays or all, and say what is missing, damaged, stale or unfinished."""
         found: list[str] = []
         try:
             manifest = self.manifest()
         except StoreError as error:
             return [str(error)]
-        for name in manifest.coordinates + manifest.variables:
+        for name in names or manifest.coordinates + manifest.variables:
             try:
-                array = self.array(name)
+                array = self.activations(manifest) if name == "activations" else self.array(name)
                 record = array.record()
-                found += array.faults(record, record.checksums).values()
+                found += array.faults(record, record.checksums, executor).values()
             except StoreError as error:
                 found.append(str(error).removesuffix(f" {REPAIR}"))
         return found
+
+    def activations(self, manifest: Manifest) -> BlockArray:
+        array = self.array("activations")
+        if array.attrs.get("fingerprint") != manifest.fingerprint:
+            raise StoreError(f"{array.folder} is stale: it was made for another dataset. {REPAIR}")
+        return array
+
+
+def column_dim(variable: str) -> str:
+    return f"{variable}_column"
 
 
 def check_name(kind: str, name: object) -> str:

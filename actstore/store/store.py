@@ -1,17 +1,17 @@
 """The store: a mapping from names to lazy datasets."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from typing import Any
 
 import xarray as xr
-from filelock import FileLock, Timeout
 
 from actstore.errors import InputError, StoreError, unknown_name
 from actstore.store.dataset import open_dataset, write_dataset
 from actstore.store.folder import Folder, Location
 from actstore.store.group import Group, check_name
+from actstore.store.lock import exclusive
 from actstore.store.summary import describe, describe_html, summarise
 
 FORMAT_VERSION = 1
@@ -38,10 +38,19 @@ class Store(Mapping[str, xr.Dataset]):
         return open_dataset(self.dataset_group(name))
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name in self.folder.names() if name[0] not in "_." and self.group(name).exists())
+        """The datasets that can be read. One that is still being written joins them when it is whole."""
+        return (name for name in self.names() if self._is_readable(name))
 
     def __contains__(self, name: object) -> bool:
-        return name in list(self)
+        return name in self.names()
+
+    def names(self) -> list[str]:
+        """All datasets, finished or not."""
+        names = (name for name in self.folder.names() if name[0] not in "_." and name != "zarr.json")
+        return [name for name in names if self.group(name).exists()]
+
+    def _is_readable(self, name: str) -> bool:
+        return (self.group(name).folder / "activations").has("record.json")
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -57,17 +66,22 @@ class Store(Mapping[str, xr.Dataset]):
 
     def dataset_group(self, name: str) -> Group:
         if name not in self:
-            raise unknown_name("dataset", name, self)
+            raise unknown_name("dataset", name, self.names())
         return self.group(name)
 
     def info(self) -> dict[str, Any]:
         """What the store holds, from its records alone."""
-        return {"store": self.folder.url, "datasets": {name: summarise(self.group(name)) for name in self}}
+        return {
+            "store": self.folder.url,
+            "datasets": {name: summarise(self.group(name)) for name in self.names()},
+        }
 
-    def verify(self) -> list[str]:
+    def verify(self, executor: Executor | None = None) -> list[str]:
         """Read every chunk, and return a line for each fault. An empty list means the store is sound."""
         corpora = [name for name in self.folder.names() if name.startswith(CORPUS_PREFIX)]
-        return [fault for name in [*self, *corpora] for fault in self.group(name).faults()]
+        return [
+            fault for name in [*self.names(), *corpora] for fault in self.group(name).faults(None, executor)
+        ]
 
 
 def open(location: Location) -> Store:
@@ -78,7 +92,7 @@ def open(location: Location) -> Store:
 def check_writable(location: Location) -> None:
     """Refuse a place that holds something other than a store."""
     folder = Folder.at(location)
-    if any(not name.endswith(".partial") for name in folder.names()):
+    if any(not name.endswith(".partial") and name[0] != "." for name in folder.names()):
         try:
             Store(location)
         except InputError:
@@ -87,16 +101,10 @@ def check_writable(location: Location) -> None:
 
 @contextmanager
 def writing(location: Location) -> Iterator[Store]:
-    """Open or create a store. On a file system, a second writer is refused until this one ends."""
+    """Open or create a store. A second writer is refused until this one ends."""
     check_writable(location)
     folder = Folder.at(location)
-    # Beside the store, because Zarr readers warn about foreign files inside it.
-    lock_path = Path(folder.url).with_name(f".{Path(folder.url).name}.lock")
-    try:
-        lock = FileLock(lock_path).acquire(blocking=False) if folder.is_local else nullcontext()
-    except Timeout:
-        raise StoreError(f"Another run is writing to {folder}. Wait for it, or use another store.") from None
-    with lock:
+    with exclusive(folder):
         if folder.read_group() is None:
             folder.write_group({"actstore_format": FORMAT_VERSION})
         yield Store(location)
@@ -118,6 +126,21 @@ def write(location: Location, dataset: xr.Dataset, *, name: str, overwrite: bool
         except BaseException:
             staged.folder.remove()
             raise
-        store.group(name).folder.remove()
+        store.group(name).remove()
         staged.folder.move(store.group(name).folder)
+    return store
+
+
+def remove(location: Location, name: str, *, feature: str | None = None) -> Store:
+    """Remove a dataset, or only one of its feature sets. The corpus table stays, with its alignment."""
+    Store(location)  # a wrong path must not become a store
+    with writing(location) as store:
+        is_leftover = not feature and name in store.folder.names()  # of a removal that was cut short
+        group = store.group(check_name("dataset", name)) if is_leftover else store.dataset_group(name)
+        if feature is None:
+            group.remove()
+        elif feature in group.manifest().features:
+            group.remove_feature(feature)
+        else:
+            raise unknown_name("feature set", feature, group.manifest().features)
     return store

@@ -29,15 +29,20 @@ def add_commands(commands: Commands) -> None:
     )
     parser = commands.add("features", features, "add feature sets to a store", "store")
     parser.add_argument(
-        "features", nargs="+", metavar="FEATURE", help="acoustics, phonetics, speaker, syntax, lexicon"
+        "features",
+        nargs="+",
+        metavar="FEATURE[:KEY=VALUE,...]",
+        help="acoustics, phonetics, articulation, speaker, syntax, morphology, lexicon, spans or tier; "
+        "as in phonetics:source=ppgs or lexicon:vectors=cc.en.300.bin",
     )
     parser.add_argument("--dataset", dest="datasets", action="append", metavar="NAME", help="default: all")
-    parser.add_argument(
-        "--pipeline", help="the spaCy pipeline of syntax and lexicon (default: en_core_web_md)"
-    )
     _pipeline(parser, models=False)
-
-    commands.add("verify", verify, "read every chunk of a store and name what is missing or damaged", "store")
+    parser = commands.add(
+        "verify", verify, "read every chunk of a store and name what is missing or damaged", "store"
+    )
+    parser.add_argument("--address", help="let this Ray cluster do the reading")
+    parser = commands.add("remove", remove, "remove a dataset, or one of its feature sets", "store", "name")
+    parser.add_argument("--feature", help="remove only this feature set")
 
 
 def run(study: str | Path, **options: Any) -> None:
@@ -61,23 +66,23 @@ def extract(dry_run: bool = False, workers: int | None = None, **options: Any) -
             print(f"Store: {extraction.run(executor, workers).folder}")
 
 
-def features(store: str, features: list[str], pipeline: str | None = None, **options: Any) -> None:
-    from actstore.features import find_source
-
-    with_pipeline = {"pipeline": pipeline} if pipeline else {}
-    sources = [
-        find_source(name, **with_pipeline if name in ("syntax", "lexicon") else {}) for name in features
-    ]
+def features(store: str, features: list[str], **options: Any) -> None:
     with executor_for(options) as executor:
-        print(f"Store: {actstore.add_features(store, sources, executor=executor, **options).folder}")
+        print(f"Store: {actstore.add_features(store, features, executor=executor, **options).folder}")
 
 
-def verify(store: str) -> int:
+def verify(store: str, address: str | None = None) -> int:
     from actstore.store.array import REPAIR
 
-    faults = actstore.open(store).verify()
+    with cluster.connect(address, lazy=True) as executor:
+        faults = actstore.open(store).verify(executor)
     print("\n".join([*faults, REPAIR]) if faults else "Every chunk matches its record.")
     return int(bool(faults))
+
+
+def remove(store: str, name: str, feature: str | None = None) -> None:
+    actstore.remove(store, name, feature=feature)
+    print(f"Removed {feature} from {name}." if feature else f"Removed {name}.")
 
 
 def _pipeline(parser: Parser, *, models: bool = True) -> None:
@@ -119,6 +124,7 @@ def _extract(parser: Parser) -> None:
         choices=["mean", "first", "last", "centre"],
         help="within a word, phone or utterance (default: mean)",
     )
+    add("--share", type=float, metavar="0.2", help="use this random share of the utterances")
     add("--keep-silence", action="store_true", help="sample silent frames too")
     add("--layers", type=integers, metavar="0,6,12", help="default: all")
     add("--seed", type=int, metavar="N", help="of the sampling (default: 0)")
@@ -132,5 +138,23 @@ def _extract(parser: Parser) -> None:
     add("--random-weights", type=int, metavar="SEED", help="an untrained baseline of the same architecture")
     add("--storage", choices=["float32", "float16"], help="default: float32")
     add("--precision", choices=["float32", "bfloat16"], help="of the forward pass (default: float32)")
+    add = parser.add_argument_group("corpus and alignment").add_argument
     add("--keep-case", dest="lowercase", action="store_false", help="do not lower-case a corpus in capitals")
+    add(
+        "--table",
+        dest="tables",
+        action="append",
+        metavar="FILE",
+        help="more labels, by speaker or utterance; repeatable",
+    )
+    add("--pattern", metavar="{speaker}_{take}", help="take labels from the parts of each id or file name")
+    add("--alignments", action="append", metavar="PATH", help="your own TextGrids or CTM files; repeatable")
+    add("--word-tier", metavar="NAME", help="of the TextGrids (default: a usual name, such as words)")
+    add("--phone-tier", metavar="NAME", help="likewise")
+    add("--aligner", metavar="NAME", help="pocketsphinx (English; the default), ctc:MODEL or none")
+    add(
+        "--phones",
+        metavar="NAME",
+        help="recognise phones with allosaurus[:LANGUAGE], ctc:MODEL or pocketsphinx",
+    )
     _pipeline(parser)

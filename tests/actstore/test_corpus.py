@@ -1,14 +1,13 @@
 import pytest
 
 from actstore import InputError
-from actstore.corpus import Utterance, read_corpus
-from tests.samples import add_utterance
+from actstore.corpus.base import Utterance
+from tests.samples import add_utterance, utterances_in
 
 
 def contents(corpus, **options):
     return [
-        (each.id, each.speaker, each.text, each.audio_digest)
-        for each in read_corpus(corpus, **options).utterances
+        (each.id, each.speaker, each.text, each.audio_digest) for each in utterances_in(corpus, **options)
     ]
 
 

@@ -17,12 +17,11 @@ import actstore
 from actstore import ActstoreError, InputError, StoreError
 from actstore.align import sphinx
 from actstore.align.alignment import Alignment
-from actstore.corpus import read_corpus
 from actstore.models import find_models, inputs, kernels, speech
 from actstore.models.loading import SlowPathWarning
 from actstore.models.packed import PackedRunner
 from tests import reference
-from tests.samples import add_utterance, corpus_files
+from tests.samples import add_utterance, corpus_files, utterances_in
 
 EVERY_FRAME = {"per_utterance": "all", "keep_silence": True}
 
@@ -77,7 +76,7 @@ def test_pooling_equals_pooling_the_frames_by_hand(extract, speech_model, text_m
 
 def test_phones_are_pooled_by_their_own_times(extract, speech_model, small_corpus):
     frames, phones = extract(speech_model, **EVERY_FRAME), extract(speech_model, level="phone")
-    utterance = read_corpus(small_corpus).utterances[1]
+    utterance = utterances_in(small_corpus)[1]
     frames, phones = (each.isel(row=each.utterance == utterance.id) for each in (frames, phones))
     aligned = sphinx.SphinxAligner().align(utterance).phones
     assert list(phones.phone.values) == [label for _, _, label in aligned]
@@ -174,7 +173,7 @@ def test_a_long_recording_is_aligned_in_pieces(corpus, tmp_path, monkeypatch):
         " ".join(text for _, text in files),
         np.concatenate([soundfile.read(audio)[0] for audio, _ in files]),
     )
-    (utterance,) = read_corpus(tmp_path).utterances
+    (utterance,) = utterances_in(tmp_path)
     whole = sphinx.SphinxAligner().align(utterance)
     monkeypatch.setattr(sphinx, "PIECE_SECONDS", 5)
     pieces = sphinx.SphinxAligner().align(utterance)

@@ -9,7 +9,7 @@ import actstore
 import cluster
 import probes
 from actstore.work import Needs
-from cluster.executor import size_actors
+from cluster.pool import Share, share_node
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +82,12 @@ def test_probes_give_the_same_numbers_on_ray(ray, store_path, probe, options):
 
 
 def test_actors_are_sized_to_the_cluster():
-    gpu_nodes, needs = [{"CPU": 32, "GPU": 4}, {"CPU": 8, "GPU": 4}, {"CPU": 64}], Needs(jobs=99, memory=2e9)
-    assert size_actors(gpu_nodes, needs) == (8, 2, 1)
-    assert size_actors(gpu_nodes, Needs(99, 2e9, copies=16)) == (16, 1, 0.5)
-    assert size_actors([{"CPU": 64, "memory": 1e12}], needs) == (8, 8, 0)
-    assert size_actors([{"CPU": 8, "memory": 5e9}], needs) == (2, 4, 0)
+    needs = Needs(jobs=99, memory=2000)
+    assert share_node({"CPU": 32, "GPU": 4, "memory": 1e6}, needs, 2) == Share(4, 4, 1, 2000)
+    assert share_node({"CPU": 8, "GPU": 4, "memory": 1e6}, Needs(99, 2000, copies=16), 2) == Share(
+        8, 1, 0.5, 2000
+    )
+    assert share_node({"CPU": 64, "memory": 1e6}, needs, 1) == Share(8, 8, 0, 2000)
+    assert share_node({"CPU": 64, "memory": 1e6}, Needs(2, 2000), 1) == Share(2, 32, 0, 2000)
+    assert share_node({"CPU": 8, "memory": 5000}, needs, 1) == Share(2, 4, 0, 2000)
+    assert share_node({"CPU": 8, "memory": 1000}, needs, 1) == Share(1, 8, 0, 900)
