@@ -8,6 +8,14 @@ from .extraction import extract as extract
 from .extraction import prepare as prepare
 from .leaks import audit as audit
 from .models.custom import Module as Module
+from .query.batches import Batches as Batches
+from .query.exporting import export as export
+from .query.importing import read_dumps as read_dumps
+from .query.pooling import means as means
+from .query.search import nearest as nearest
+from .query.search import top_rows as top_rows
+from .query.selection import label_rows as label_rows
+from .query.selection import select as select
 from .signals import read_audio as read_audio
 from .store.store import Store as Store
 from .store.store import open as open

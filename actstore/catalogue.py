@@ -19,8 +19,8 @@ from actstore.errors import ActstoreError
 from actstore.jobs import FATAL, BlockWriter, Job, run_jobs
 from actstore.store.array import BlockArray
 from actstore.store.column import Column, Sliced
-from actstore.store.group import Group, Manifest, Recipe
-from actstore.store.store import CORPUS_PREFIX, Store
+from actstore.store.group import CORPUS_PREFIX, Group, Manifest, Recipe
+from actstore.store.store import Store
 
 TABLE_BLOCK_ROWS = 4096
 _ALWAYS_STORED = ("id", "speaker", "text")

@@ -37,7 +37,8 @@ class Request:
     @property
     def dataset(self) -> str:
         """The name, before any suffix for submodules."""
-        usual = PurePath(self.model).name.rpartition(":")[2] if isinstance(self.model, str) else self.model.id
+        named = self.model if isinstance(self.model, str) else self.model.id
+        usual = PurePath(named).name.rpartition(":")[2]
         return check_name("dataset", self.name or usual + ("" if self.random_weights is None else "-random"))
 
     def targets(self) -> list["Target"]:

@@ -56,7 +56,7 @@ class Sampling:
     def recipe(self, model: Model) -> Recipe:
         """The sampling as it applies to this model."""
         modality = model.input.modality
-        if (self.level, modality) in {("phone", "text"), ("phone", "array"), ("word", "array")}:
+        if (self.level, modality) == ("phone", "text"):
             raise InputError(
                 f"{model.network.id} takes {modality} input, which has no {self.level}s. Use another level."
             )

@@ -53,7 +53,7 @@ def read_lines(file: str) -> Iterator[tuple[int, str]]:
 def read_table(
     source: Any, keys: Collection[str], unpack: Unpack | None = None, *, rows: int | None = None
 ) -> pd.DataFrame:
-    """A file, a DataFrame or a Hugging Face dataset. A file's header is the first line with one of `keys`.
+    """A file, a DataFrame or a Hugging Face dataset. A file's header is the line with the most `keys`.
 
     Column names are lower-cased, with "_" for spaces and signs. Empty rows and nested values are left out.
     """

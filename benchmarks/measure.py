@@ -11,8 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
+from actstore.labels import stored_labels
 from actstore.work import cores
-from probes.variables import stored_labels
 
 
 def machine():

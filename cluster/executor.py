@@ -74,6 +74,10 @@ class RayExecutor(Executor):
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         return self._submit(partial(fn, *args, **kwargs))
 
+    def with_threads(self, threads: int) -> Executor:
+        """An executor whose tasks each get this many cores of one node."""
+        return _Submitter(partial(self._submit, num_cpus=threads), slots=max(1, self.slots // threads))
+
     def on_gpus(self) -> Executor:
         gpus = int(sum(node.get("GPU", 0) for node in self.nodes().values()))
         if not gpus:
@@ -110,7 +114,7 @@ class RayExecutor(Executor):
         if isinstance(error, RayTaskError):
             (address,) = (each["NodeManagerAddress"] for each in self._ray.nodes() if each["NodeID"] == node)
             cause = str(error).strip().rpartition("\n")[2]
-            return f"The node {address} cannot run actstore ({cause}). Install it there, in Ray's own environment."
+            return f"The node {address} cannot run actstore ({cause}). Install it in Ray's environment there."
         return (
             str(error) if isinstance(error, ActstoreError) and not isinstance(error, WorkerLostError) else ""
         )
@@ -119,7 +123,9 @@ class RayExecutor(Executor):
         memory = min([TASK_MEMORY, *(node.get("memory", 0) // 2 for node in self.nodes().values())])
         options = {"num_cpus": 1, "num_gpus": 0, "memory": int(memory)} | options
         task = self._task.options(**options, max_retries=ATTEMPTS - 1, retry_exceptions=[StorageError])
-        reference = task.remote(Setting(1, not options["num_gpus"], self._checks), work)
+        reference = task.remote(
+            Setting(max(1, options["num_cpus"]), not options["num_gpus"], self._checks), work
+        )
         future: Future[Any] = Future()
 
         def deliver(done: Future[Outcome]) -> None:

@@ -11,6 +11,7 @@ from actstore.catalogue import Catalogue
 from actstore.corpus.reading import Corpus
 from actstore.errors import InputError, StoreError, unknown_name
 from actstore.features.base import Context, Source
+from actstore.labels import row_variable
 from actstore.models import check_exists, is_checkpoint
 from actstore.request import Request, Target
 from actstore.sampling import ROW_LABELS
@@ -27,10 +28,11 @@ def check_study(study: Study, corpus: Corpus | None, location: Location) -> list
     if corpus is None:
         store, schemas = Store(location), {}
         for name, dataset in store.items():
-            notes = store.group(name).manifest().notes
-            catalogue = Catalogue(store.group(notes["corpus"])) if sources and "corpus" in notes else None
+            manifest = store.group(name).manifest()
+            is_extracted = sources and "plan" in manifest.recipe
+            catalogue = Catalogue(store.group(manifest.notes["corpus"])) if is_extracted else None
             sets = _feature_sets(sources, Context(catalogue.has, catalogue.__iter__)) if catalogue else {}
-            schemas[name] = _with_features(_one_row(dataset), sets)
+            schemas[name] = _with_features(one_row(dataset), sets)
     else:
         for request in requests:
             check_exists(request.model)
@@ -41,11 +43,21 @@ def check_study(study: Study, corpus: Corpus | None, location: Location) -> list
             target.name: _with_features(_planned(target, labels, location), sets) for target in targets
         }
 
+    for label, classes in study.labels.items():
+        for name, schema in schemas.items():
+            for used in {used for where in classes.values() for used in where}:
+                row_variable(schema, used)
+            schemas[name] = schema.assign_coords({label: ("row", [0.0])})
+    plain = [
+        request.dataset for request, entry in zip(requests, study.models, strict=True) if not entry.align
+    ]
+    for name in {entry.align.targets for entry in study.models if entry.align}.difference(plain):
+        raise unknown_name("dataset to align to", name, plain)
     for name in {name for pair in study.compare for name in pair}.difference(schemas):
         raise unknown_name("dataset to compare", name, schemas)
     for label, question in study.questions().items():
         try:
-            _check_question(question, schemas)
+            check_question(question, schemas)
         except InputError as error:
             raise InputError(f"In the study's `{label}`: {error}") from None
     return list(schemas)
@@ -59,9 +71,9 @@ def datasets_for(question: Question, names: list[str]) -> list[str]:
     return question.datasets or [name for name in names if name not in others]
 
 
-def _check_question(question: Question, schemas: dict[str, xr.Dataset]) -> None:
+def check_question(question: Question, schemas: dict[str, xr.Dataset]) -> None:
     for name in datasets_for(question, list(schemas)):
-        schema = question.select(schemas[name])
+        schema = question.with_layers(schemas[name])
         question.check(schema)
         for other in set(question.other_datasets()).difference(schemas):
             if not isinstance(question, Retrieve) or other not in schema.variables:
@@ -81,7 +93,7 @@ def _planned(target: Target, labels: set[str], location: Location) -> xr.Dataset
     layers = [target.model.layers[layer] for layer in target.layers]
     schema = xr.Dataset(coords={name: ("row", [0.0]) for name in labels})
     with suppress(InputError, StoreError):  # features and layers that an earlier run left count too
-        stored = _one_row(Store(location)[target.name])
+        stored = one_row(Store(location)[target.name])
         schema = stored.drop_dims(["layer", "unit"])
         layers = list(dict.fromkeys([*layers, *stored["layer"].values]))
     return schema.assign(
@@ -91,7 +103,7 @@ def _planned(target: Target, labels: set[str], location: Location) -> xr.Dataset
     )
 
 
-def _one_row(dataset: xr.Dataset) -> xr.Dataset:
+def one_row(dataset: xr.Dataset) -> xr.Dataset:
     """The same names with none of the stored data, which may be awaiting repair."""
     one = dataset.isel(row=[0])
     blank = {

@@ -1,20 +1,26 @@
 """A probe and its options as data. The study file and the command line both fill these in."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
 import xarray as xr
 from pydantic import BeforeValidator
+from typing_extensions import TypedDict
 
 import probes
+from actstore.digest import digest
 from actstore.errors import InputError, unknown_name
+from actstore.labels import row_label, row_variable
+from actstore.query.selection import select
+from actstore.store.dataset import layer_variables
+from actstore.store.store import Store
+from cluster.software import describe_software
 from probes import decoding, encoding
 from probes.device import Device
 from probes.estimators import resolve_method
-from probes.naming import LAYER, feature_sets, row_label
+from probes.naming import LAYER, default_features, feature_sets
 from probes.ridge import ALPHAS, check_alphas
 from probes.split import AUTO
 
@@ -29,13 +35,20 @@ def _as_set(value: Any) -> Any:
     return value.split("+") if isinstance(value, str) else value
 
 
+def _as_condition(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"in": value}
+
+
 OneOrMore = BeforeValidator(_as_list)
 Names = Annotated[list[str], OneOrMore]
 Sets = Annotated[list[Annotated[list[str], BeforeValidator(_as_set)]], OneOrMore]  # [a, b] or "a+b" for each
 Numbers = Annotated[list[float], OneOrMore]
+Layers = Annotated[list[int | str], OneOrMore]
+Condition = TypedDict("Condition", {"in": Names, "not": Names, "min": float, "max": float}, total=False)
+Where = dict[str, Annotated[Condition, BeforeValidator(_as_condition)]]
 
 
-class Strict(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
+class Strict(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
@@ -52,8 +65,8 @@ class SplitOptions(Strict):
     folds: int = probes.Split.folds
     seed: int = probes.Split.seed
     balance: str | None = None
-    train_on: dict[str, Names] | None = None
-    test_on: dict[str, Names] | None = None
+    train_on: Where | None = None
+    test_on: Where | None = None
 
     @pydantic.field_validator("group", "stratify")
     @classmethod
@@ -75,33 +88,38 @@ class Question(Strict):
     probe: ClassVar[str]
     title: str | None = None
     datasets: Names | None = None  # by default, all
-    layers: Annotated[list[int | str], OneOrMore] | None = None
+    layers: Layers | None = None
+    where: Where = {}
     device: str = "cpu"
 
     def check(self, schema: xr.Dataset) -> None:
         """Try every name on a dataset that has the variables but no data yet."""
         Device(self.device)
+        for name in self.where:
+            row_variable(schema, name)
 
     def other_datasets(self) -> Iterator[str]:
         """The datasets that the answer depends on, besides the one asked about."""
         return iter(())
 
     def ask(self, name: str, datasets: Datasets, executor: Executor | None) -> xr.Dataset:
-        dataset = self.select(datasets[name])
-        options = self.model_dump(exclude={"title", "datasets", "layers"}) | {"executor": executor}
+        dataset = select(self.with_layers(datasets[name]), self.where)
+        options = self.model_dump(exclude={"title", "datasets", "layers", "where"}) | {"executor": executor}
         return self._run(dataset, datasets, options).assign_attrs(title=self.title or "")
 
-    def select(self, dataset: xr.Dataset) -> xr.Dataset:
+    def key(self, name: str, store: Store) -> str:
+        """Equal for the same question about the very same numbers."""
+        used = [name, *(other for other in self.other_datasets() if other in store)]
+        contents = [(each, store.dataset_group(each).content_digest()) for each in used]
+        options = self.model_dump_json(exclude={"datasets"})
+        return digest(describe_software(), self.probe, options, contents)
+
+    def with_layers(self, dataset: xr.Dataset) -> xr.Dataset:
+        """Every layer can still be named as a feature, as in `given: layer:0`."""
         if self.layers is None:
             return dataset
-        known = [str(label) for label in dataset["layer"].values]
-        for layer in set(map(str, self.layers)).difference(known):
-            raise unknown_name("layer", layer, known)
-        # Every layer can still be named as a feature, as in `given: layer:0`.
-        named = {
-            LAYER + label: dataset["activations"].variable.isel(layer=i) for i, label in enumerate(known)
-        }
-        return dataset.assign(named).isel(layer=sorted({known.index(str(layer)) for layer in self.layers}))
+        named = {f"{LAYER}{label}": layer for label, layer in layer_variables(dataset).items()}
+        return select(dataset.assign(named), layers=self.layers)
 
     def _run(self, dataset: xr.Dataset, datasets: Datasets, options: dict[str, Any]) -> xr.Dataset:
         return getattr(probes, self.probe)(dataset, **options)
@@ -110,6 +128,7 @@ class Question(Strict):
 class FittedQuestion(Question):
     split: SplitOptions = SplitOptions()
     seeds: list[int] | None = None
+    per_utterance: pydantic.PositiveInt | None = None  # drawn from the stored rows, by each seed
     alphas: Numbers = list(ALPHAS)
     scale: bool = True
 
@@ -122,10 +141,12 @@ class FittedQuestion(Question):
 
     def _run(self, dataset: xr.Dataset, datasets: Datasets, options: dict[str, Any]) -> xr.Dataset:
         options["split"] = self.split.build()
+        count = options.pop("per_utterance")
+        drawn = [select(dataset, per_utterance=count, seed=seed) for seed in self.seeds or [self.split.seed]]
         if self.seeds:
-            return probes.repeat(getattr(probes, self.probe), dataset, **options)
+            return probes.repeat(getattr(probes, self.probe), drawn, **options)
         del options["seeds"]
-        return super()._run(dataset, datasets, options)
+        return super()._run(drawn[0], datasets, options)
 
 
 class Encode(FittedQuestion):
@@ -145,7 +166,7 @@ class Encode(FittedQuestion):
         encoding.ablations(list(feature_sets(schema, self._features(schema), 0)), self.ablate)
 
     def _features(self, dataset: xr.Dataset) -> dict[str, list[str]] | list[str]:
-        added = list(json.loads(dataset.attrs.get("feature_sets", "{}")))
+        added = default_features(dataset)
         if not (self.features or added):
             raise InputError("Name the feature sets to encode from, or add some with `actstore features`.")
         return self.features or added
@@ -162,6 +183,7 @@ class Decode(FittedQuestion):
     given: Names | None = None
     control: str | None = None
     by: str | None = None
+    reference: str | None = None
     C: Numbers = [1.0]
     weights: bool = False
     predictions: bool = False
@@ -193,9 +215,8 @@ class Retrieve(FittedQuestion):
         yield self.targets
 
     def _run(self, dataset: xr.Dataset, datasets: Datasets, options: dict[str, Any]) -> xr.Dataset:
-        return super()._run(
-            dataset, datasets, options | {"targets": datasets.get(self.targets, self.targets)}
-        )
+        targets = datasets[self.targets] if self.targets in datasets else self.targets  # noqa: SIM401
+        return super()._run(dataset, datasets, options | {"targets": targets})
 
 
 class Similarity(Question):
@@ -208,7 +229,9 @@ class Similarity(Question):
 
     def _run(self, dataset: xr.Dataset, datasets: Datasets, options: dict[str, Any]) -> xr.Dataset:
         return super()._run(
-            dataset, datasets, options | {"other": datasets[self.other] if self.other else None}
+            dataset,
+            datasets,
+            options | {"other": select(datasets[self.other], self.where) if self.other else None},
         )
 
 
@@ -217,9 +240,13 @@ def validated(kind: type[pydantic.BaseModel], data: Any, where: str) -> Any:
     try:
         return kind.model_validate(data)
     except pydantic.ValidationError as error:
-        lines = []
-        for fault in error.errors():
-            place = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
-            given = "" if fault["type"] in ("value_error", "missing") else f" (got {fault['input']!r})"
-            lines.append(f"  {place or 'top level'}: {fault['msg'].removeprefix('Value error, ')}{given}")
-        raise InputError("\n".join([f"{where} is not valid:", *lines])) from None
+        raise InputError(describe_faults(error.errors(), where)) from None
+
+
+def describe_faults(faults: Sequence[Any], where: str) -> str:
+    lines = [f"{where} is not valid:"]
+    for fault in faults:
+        place = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
+        given = "" if fault["type"] in ("value_error", "missing") else f" (got {fault['input']!r:.200})"
+        lines.append(f"  {place or 'top level'}: {fault['msg'].removeprefix('Value error, ')}{given}")
+    return "\n".join(lines)

@@ -1,6 +1,7 @@
 """The check that a node runs the same code as the driver."""
 
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from actstore.errors import ActstoreError
 _LIBRARIES = ("numpy", "scipy", "torch", "transformers")  # those that shape the numbers
 
 
+@cache
 def describe_software() -> tuple[str, ...]:
     files = [
         file

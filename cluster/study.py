@@ -4,13 +4,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 from ruamel.yaml import YAML, YAMLError
 
 from actstore.corpus.base import CorpusOptions
 from actstore.errors import InputError, some
 from actstore.features import find_source
 from actstore.features.base import Source
+from actstore.models import MODULE
 from actstore.request import Request
 from actstore.sampling import Sampling
 from actstore.store.folder import Location
@@ -25,6 +26,7 @@ from cluster.questions import (
     Similarity,
     SplitOptions,
     Strict,
+    Where,
     validated,
 )
 
@@ -43,11 +45,23 @@ class Rows(Strict):
     seed: int = 0
 
 
+class Alignment(Strict):
+    """The options of `probes.align_encoder`."""
+
+    targets: str
+    target_layer: int | str | None = None
+    epochs: PositiveInt = 30
+    batch_size: PositiveInt = 1024
+    learning_rate: PositiveFloat = 1e-3
+    device: str = "cpu"
+
+
 class ModelEntry(Rows):
     id: str
     name: str | None = None
     modules: Names = []
     random_weights: int | None = None
+    align: Alignment | None = None
 
 
 _CORPUS_KEYS = {field.name for field in fields(CorpusOptions)}
@@ -65,6 +79,7 @@ class Study(Rows):
     lowercase: bool = True
     tables: Names = []
     pattern: str | None = None
+    only: Where | None = None
     alignments: Names = []
     word_tier: str | None = None
     phone_tier: str | None = None
@@ -72,6 +87,7 @@ class Study(Rows):
     phones: str | None = None
     models: Annotated[list[Annotated[ModelEntry, _ID_ALONE]], OneOrMore] = []
     features: Annotated[list[Annotated[dict[str, dict[str, Any]], _NAME_ALONE]], OneOrMore] = []
+    labels: dict[str, dict[str, Where]] = {}
     split: SplitOptions = SplitOptions()
     encode: Annotated[list[Annotated[Encode, _EMPTY_SECTION]], OneOrMore] = []
     decode: Annotated[list[Decode], OneOrMore] = []
@@ -155,7 +171,12 @@ def read_study(location: Location) -> Study:
         if_local(name) if name and ":" in name else name for name in (study.aligner, study.phones)
     )
     for entry in study.models:
-        entry.id = if_local(entry.id)
+        if entry.id.startswith(MODULE):
+            entry.id = MODULE + "@".join(map(beside, entry.id.removeprefix(MODULE).split("@", 1)))
+        elif entry.align:
+            raise InputError(f"{location}: only a model of the form {MODULE}FILE.py:NAME can be aligned.")
+        else:
+            entry.id = if_local(entry.id)
     for options in (options for feature in study.features for options in feature.values()):
         for key in options.keys() & {"source", "vectors", "pipeline", "table", "textgrids"}:
             options[key] = (

@@ -12,3 +12,5 @@ from .retrieval import retrieve as retrieve
 from .sample import RowsLeftOutWarning as RowsLeftOutWarning
 from .similarities import similarity as similarity
 from .split import Split as Split
+from .training.contrastive import align_encoder as align_encoder
+from .training.finetuning import finetune as finetune

@@ -17,20 +17,29 @@ _SUFFIX = ".statistics"
 _VERSION = 1  # raise it whenever an entry would be computed differently
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("ACTSTORE_CACHE") or platformdirs.user_cache_path("actstore")).expanduser()
+
+
 class Cache:
     """Each entry is a file of raw numbers and their checksum. The least recently used go first."""
 
-    def __init__(self) -> None:
-        folder = os.environ.get("ACTSTORE_CACHE") or platformdirs.user_cache_path("actstore")
-        self.folder = Path(folder).expanduser()
+    def __init__(self, folder: Path | None = None, limit: float | None = None) -> None:
+        self.folder = folder or cache_folder()
         gigabytes = os.environ.get("ACTSTORE_CACHE_GB", DEFAULT_GIGABYTES)
         try:
-            self.limit = int(float(gigabytes) * 1e9)
+            self.limit = int(limit or float(gigabytes) * 1e9)
         except (ValueError, OverflowError):
             raise InputError(f"ACTSTORE_CACHE_GB must be a number, not {gigabytes!r}.") from None
 
     def has(self, key: str) -> bool:
         return self.limit > 0 and os.access(self._path(key), os.R_OK)
+
+    def size(self, key: str) -> int:
+        """The bytes of an entry's numbers."""
+        with suppress(OSError):
+            return max(0, self._path(key).stat().st_size - xxhash.xxh3_128().digest_size)
+        return 0
 
     def load_into(self, key: str, parts: Sequence[np.ndarray]) -> bool:
         """Fill arrays from an entry, and say whether it was there and whole."""

@@ -1,5 +1,6 @@
 """Decoding probes: predict features from each layer, or from other features."""
 
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
@@ -8,22 +9,23 @@ import numpy as np
 import xarray as xr
 
 from actstore.digest import random_keys
-from actstore.errors import InputError
+from actstore.errors import InputError, some, unknown_name
+from actstore.labels import Labels, row_label
 from probes.decoding_tasks import DecodingTask, TargetFit
 from probes.device import Device
 from probes.estimators import check_kind, describe_method, resolve_method
 from probes.fitted import decoding_weights, predict_rows
-from probes.naming import Names, feature_sets, layers_of, listed, row_label
+from probes.naming import Names, feature_sets, layers_of, listed
 from probes.placement import run_tasks
 from probes.provenance import describe
 from probes.ridge import ALPHAS, check_alphas
 from probes.sample import Sample, draw_sample
 from probes.scaling import Scaling
-from probes.scores import Scorer, rows_by_level, score_variables
+from probes.scores import Scorer, contrast, rows_by_level, score_variables
 from probes.split import Split
 from probes.statistics import gather, products_bytes
 from probes.table import Table
-from probes.variables import Labels, Variable
+from probes.variables import Variable
 
 METHODS = ("ridge", "logistic")
 _SIDE_BY_SIDE_BYTES = 1e9  # layers whose fits are larger than this take turns
@@ -38,6 +40,7 @@ def decode(
     given: Names | None = None,
     control: str | None = None,
     by: str | None = None,
+    reference: str | None = None,
     weights: bool = False,
     predictions: bool = False,
     split: Split | None = None,
@@ -54,6 +57,7 @@ def decode(
     given: features, or a layer as "layer:0", that the probe also gets; adds the gain over them alone.
     control: a row label such as "word"; adds a control task on its values, and selectivity.
     by: a row label to break the scores down by.
+    reference: one value of `by`; adds its scores minus those of the rest, averaged over the layers.
     C: logistic regression's inverse penalty; several are cross-validated.
     """
     split, place = split or Split(), Device(device)
@@ -76,9 +80,12 @@ def decode(
         sources = list(map(variables, chosen))
     types = [row_label(dataset, control)] if control else []
     levels = row_label(dataset, by) if by else None
+    if reference is not None and (levels is None or str(reference) not in levels.columns):
+        raise unknown_name("reference value of `by`", reference, levels.columns if levels else ())
     needed = [*wanted, *baseline, *types, *(each for source in sources if dim == "inputs" for each in source)]
     sample = draw_sample(dataset, split, needed)
 
+    wanted = _varying(wanted, listed(targets), sample)
     controls = [_control_task(target, each, sample) for each in types for target in wanted]
     scalings = [_target_scaling(target, sample, scale) for target in wanted + controls]
     for target, scaling in zip(wanted, scalings, strict=False):
@@ -102,6 +109,9 @@ def decode(
         names, selections = rows_by_level(levels, sample)
         broken_down = score_variables(scorers, selections, dim, len(sources), len(wanted), prefix="by_")
         result.update(broken_down.assign_coords(level=names))
+    if levels is not None and reference is not None:
+        result.update(contrast(scorers[: len(wanted)], levels, str(reference), sample, len(sources)))
+        result.coords["contrast"] = result["target"].values
     own = [fit[: len(wanted)] for fit in fits[: len(sources)]]
     if isinstance(method, str):
         result["C" if method == "logistic" else "alpha"] = (
@@ -116,6 +126,7 @@ def decode(
         "given": given,
         "control": control or "",
         "by": by or "",
+        "reference": "" if reference is None else str(reference),
     }
     result = describe(result, dataset, sample, "decode", **settings, penalties=penalties, scale=scale)
     if predictions:
@@ -134,6 +145,20 @@ def _fit_all(task: DecodingTask, tables: list[Table], executor: Executor | None)
     )
     jobs = [tables] if side_by_side else [[each] for each in tables]
     return [fit for group in run_tasks(task, jobs, executor, task.device) for fit in group]
+
+
+def _varying(targets: list[Variable], named: list[str], sample: Sample) -> list[Variable]:
+    """Without the members of a set that have one class, as English has for tone."""
+    rows = sample.training_rows
+    constant = [
+        each.name
+        for each in targets
+        if isinstance(each, Labels) and each.name not in named and not np.ptp(each.codes[rows])
+    ]
+    if not 0 < len(constant) < len(targets):
+        return targets
+    warnings.warn(f"Not decoded, having one class in the training rows: {some(constant, 30)}.", stacklevel=3)
+    return [each for each in targets if each.name not in constant]
 
 
 def _control_task(target: Variable, types: Labels, sample: Sample) -> Variable:

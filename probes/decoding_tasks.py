@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+from actstore.labels import Labels
 from actstore.work import thread_map
 from probes.device import Device
 from probes.estimators import fit_estimator
@@ -16,7 +17,7 @@ from probes.sample import Sample
 from probes.scaling import Scaling
 from probes.statistics import gather
 from probes.table import Table, check_size
-from probes.variables import Labels, Variable
+from probes.variables import Variable
 
 _BATCH_ROWS = 4096
 _NEVER = -1e30  # the score of a class that training never saw

@@ -8,9 +8,10 @@ import pandas as pd
 
 from actstore.digest import digest
 from actstore.errors import InputError
+from actstore.labels import Labels
 from actstore.store.dataset import ID_COLUMNS
 from actstore.tables import TEXT, as_numbers
-from probes.variables import SCAN_ROWS, Labels, Numbers, Variable
+from probes.variables import SCAN_ROWS, Numbers, Variable
 
 
 def _number(variable: Variable) -> Variable:

@@ -12,7 +12,7 @@ BATCH = 1024
 MAX_STEPS = 3000
 _CHECK_EVERY, _PATIENCE = 10, 6
 _PROGRESS = 0.005  # the share by which the held-out loss must fall to count
-_START_TEMPERATURE, _LOWEST_TEMPERATURE = 0.07, 0.01
+START_TEMPERATURE, _LOWEST_TEMPERATURE = 0.07, 0.01
 
 
 def infonce_loss(
@@ -47,7 +47,7 @@ def train_head(
     weights = torch.tensor(
         start / (np.sqrt(np.mean(start**2)) or 1), dtype=torch.float32, device=where, requires_grad=True
     )
-    log_scale = torch.tensor(-math.log(_START_TEMPERATURE), device=where, requires_grad=True)
+    log_scale = torch.tensor(-math.log(START_TEMPERATURE), device=where, requires_grad=True)
     optimiser = torch.optim.Adam([weights, log_scale], lr=0.02)
     random = np.random.default_rng(seed)
     fitted, checked = np.flatnonzero(~held), random.permutation(np.flatnonzero(held))
@@ -55,7 +55,7 @@ def train_head(
     def loss(trials: np.ndarray) -> torch.Tensor:
         return infonce_loss(x[trials] @ weights, y[trials], ids[trials], log_scale)
 
-    least, waited, best = math.inf, 0, (start, _START_TEMPERATURE)
+    least, waited, best = math.inf, 0, (start, START_TEMPERATURE)
     for step in range(MAX_STEPS):
         if step % _CHECK_EVERY == 0:
             with torch.no_grad():

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from actstore.digest import random_keys
 from actstore.errors import InputError, some, unknown_name
-from actstore.store.dataset import activations_of, as_labels
+from actstore.store.dataset import as_labels, layer_variables
 from probes.forms import FORMS, refuse_decimal_labels
-from probes.variables import Labels, Numbers, Variable, read_labels, read_variable
+from probes.variables import Numbers, Variable, read_variable
 
 Names = str | Sequence[str]
 FeatureNames = Names | Mapping[str, Names]
@@ -25,31 +26,18 @@ def listed(names: Names) -> list[str]:
 
 def layers_of(dataset: xr.Dataset) -> tuple[np.ndarray, list[Numbers]]:
     """The layer coordinate, and each layer's activations."""
-    activations = activations_of(dataset)
-    labels = np.atleast_1d(
-        activations["layer"].values if "layer" in {*activations.coords, *activations.dims} else 0
-    )
-    layers = []
-    for index, label in enumerate(labels):
-        one = activations.variable.isel(layer=index, missing_dims="ignore")
-        layer = read_variable(f"{LAYER}{label}", xr.DataArray(one, {"unit": activations["unit"].values}))
+    variables, layers = layer_variables(dataset), []
+    for label, variable in variables.items():
+        layer = read_variable(f"{LAYER}{label}", xr.DataArray(variable, {"unit": dataset["unit"].values}))
         assert isinstance(layer, Numbers)
         layers.append(layer)
-    return labels, layers
+    return pd.Index(list(variables)).to_numpy(), layers
 
 
 def row_names(dataset: xr.Dataset) -> np.ndarray:
     """The row index, with the tuples of a multi-index as text."""
     names = dataset["row"].values
     return as_labels(names) if names.dtype == object else names
-
-
-def row_label(dataset: xr.Dataset, name: str) -> Labels:
-    if name not in dataset.variables:
-        raise unknown_name(
-            "row label", name, (key for key in dataset.variables if dataset[key].dims == ("row",))
-        )
-    return read_labels(name, dataset[name])
 
 
 def feature_sets(dataset: xr.Dataset, features: FeatureNames, seed: int) -> dict[str, list[Variable]]:
@@ -67,12 +55,22 @@ def feature_sets(dataset: xr.Dataset, features: FeatureNames, seed: int) -> dict
     }
 
 
+def default_features(dataset: xr.Dataset) -> list[str]:
+    """The sets that were added to a dataset, or else those that its variables make."""
+    if added := json.loads(dataset.attrs.get("feature_sets", "{}")):
+        return list(added)
+    own = (each.attrs.get("feature_set", name) for name, each in dataset.items() if "row" in each.dims)
+    return [
+        name for name in map(str, dict.fromkeys(own)) if name != "activations" and not name.startswith(LAYER)
+    ]
+
+
 def _variables(dataset: xr.Dataset, name: Any, seed: int, *, is_plain: bool = True) -> Sequence[Variable]:
     if not isinstance(dataset, xr.Dataset):
         raise InputError("A probe takes an xarray.Dataset, such as actstore.open(STORE)[NAME].")
     if not isinstance(name, str):
         raise InputError(f"Feature sets are named by strings, not by {name!r}.")
-    known = _known_sets(dataset)
+    known = known_sets(dataset)
     if name in known:
         found = [read_variable(member, dataset[member]) for member in known[name]]
         return list(map(refuse_decimal_labels, found)) if is_plain else found
@@ -89,7 +87,7 @@ def _variables(dataset: xr.Dataset, name: Any, seed: int, *, is_plain: bool = Tr
     raise unknown_name("feature", name, known)
 
 
-def _known_sets(dataset: xr.Dataset) -> dict[str, list[str]]:
+def known_sets(dataset: xr.Dataset) -> dict[str, list[str]]:
     """Each name's variables. A set that is listed by name outranks a variable, which outranks a mark.
 
     Arithmetic copies the mark `feature_set`, so on its own it would draw derived variables into a set.

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from actstore.digest import digest, json_value
-from probes.naming import row_label, row_names
+from actstore.labels import row_label
+from probes.naming import row_names
 from probes.sample import Sample
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ import xarray as xr
 
 from actstore.errors import InputError
 from actstore.store.folder import Location
-from probes.figures import FORMATS, all_figures, render
+from probes.figures import FORMATS, drawings, plot, render
+from probes.figures.captions import CAPTIONS
+from probes.methods import cautions, describe_data, describe_probe
 from probes.results import tables
 
 _TITLES = {
@@ -23,7 +25,6 @@ _TITLES = {
     "compare": "Comparison",
 }
 _TABLE_ROWS = 400
-_UNEVEN_SHARE = 0.5
 
 
 def report(
@@ -49,13 +50,14 @@ def report(
         _section(number, key[0], members, figures) for number, (key, members) in enumerate(grouped.items(), 1)
     ]
     sources = {
-        result.attrs["dataset"]: json.loads(result.attrs.get("source", "{}"))
+        result.attrs["dataset"]: (describe_data(source), source)
         for members in grouped.values()
         for result in members
+        if result.attrs["probe"] != "compare" and (source := json.loads(result.attrs.get("source", "{}")))
     }
     environment = jinja2.Environment(loader=jinja2.PackageLoader("probes", "."), autoescape=True)
     page = environment.get_template("report.html").render(
-        title=title, description=description, sections=sections, sources=sources
+        title=title, description=description, sections=sections, sources=sources, captions=CAPTIONS
     )
     path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -65,7 +67,8 @@ def report(
 
 def _section(number: int, heading: str, results: list[xr.Dataset], folder: Location | None) -> dict[str, Any]:
     images = {}
-    for kind, figure in all_figures(results).items():
+    for kind in drawings(results):
+        figure = plot(results, kind=kind)
         rendered = {each: render(figure, each) for each in (FORMATS if folder else ["svg"])}
         images[kind] = base64.b64encode(rendered["svg"]).decode()
         for image_format, image in rendered.items() if folder else ():
@@ -84,14 +87,13 @@ def _details(result: xr.Dataset) -> dict[str, Any]:
     attrs = result.attrs
     return {
         "attrs": attrs,
-        "split": json.loads(attrs.get("split", "null")),
-        "seeds": json.loads(attrs.get("seeds", "null")),
+        "method": describe_probe(result),
         "settings": {
             key: value
             for key, value in attrs.items()
             if key not in ("source", "title") and value not in ("", "[]")
         },
-        "cautions": list(_cautions(result)),
+        "cautions": list(cautions(result)),
         "tables": [
             {
                 "columns": list(table.columns),
@@ -101,21 +103,6 @@ def _details(result: xr.Dataset) -> dict[str, Any]:
             for _, table in tables(result)
         ],
     }
-
-
-def _cautions(result: xr.Dataset) -> Iterator[str]:
-    if "left_out" in result:
-        for reason, count in (
-            pd.Series(result["left_out"].values).value_counts().drop("", errors="ignore").items()
-        ):
-            yield f"{count:,} rows were left out: {reason}."
-    columns, rows = result.attrs.get("columns", 0), result.attrs.get("training_rows", 0)
-    if rows < 20 * columns:
-        yield f"With only {rows:,} training rows for {columns:,} columns, wide feature sets are undervalued."
-    for name, where in (("largest_units_share", "five units"), ("largest_rows_share", "1% of the rows")):
-        if name in result and (uneven := result[name] > _UNEVEN_SHARE).any():
-            layers = ", ".join(map(str, result["layer"].values[uneven.values].ravel()))
-            yield f"In layer {layers}, {where} hold over half of the variance and so dominate the scores."
 
 
 def _cell(value: Any) -> str:

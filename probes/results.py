@@ -11,6 +11,7 @@ import xarray as xr
 
 from actstore.digest import digest
 from actstore.errors import InputError, StoreError
+from actstore.printing import as_csv
 from actstore.store.folder import Folder, Location
 
 _NOT_SCORES = {"row", "test_row", "replicate", "input", "output", "unit"}
@@ -35,7 +36,7 @@ def save(result: xr.Dataset, path: Location) -> list[Path]:
     written = []
     for suffix, table in tables(result):
         written.append(path.with_stem(path.stem + suffix))
-        table.map(_inert).to_csv(written[-1], index=False)
+        written[-1].write_bytes(as_csv(table))
     return written
 
 
@@ -100,11 +101,7 @@ def tables(result: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame]]:
     for dims in widest:
         chosen = [name for name, each in scores.items() if set(each.dims) <= set(dims)]
         table = result[chosen].to_dataframe(dim_order=dims).dropna(axis=1, how="all").reset_index()
+        if dims == ("contrast",):
+            table = table.sort_values("difference", key=abs, ascending=False, ignore_index=True)
         scores = {name: each for name, each in scores.items() if name not in chosen}
         yield "".join(f"-{dim}" for dim in dims if dim not in shapes[0]), table
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(value, str) and len(value) > 1 and value[0] in "=+-@\t\r"
-    return f"'{value}" if is_formula else value

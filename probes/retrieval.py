@@ -9,11 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from actstore.errors import InputError, unknown_name
+from actstore.labels import Labels, row_label
+from actstore.query.pooling import means_by
 from probes.device import Device
 from probes.intervals import leave_one_out, ratio, with_interval
-from probes.naming import feature_sets, layers_of, row_label
+from probes.naming import feature_sets, layers_of
 from probes.placement import run_tasks
-from probes.pooling import means_by
 from probes.provenance import describe
 from probes.ridge import ALPHAS, Linear, Ridge, Target, check_alphas
 from probes.sample import Sample, draw_sample
@@ -21,7 +22,7 @@ from probes.scaling import Scaling
 from probes.split import Split, group_of
 from probes.statistics import gather
 from probes.table import Table
-from probes.variables import Labels, Numbers
+from probes.variables import Numbers
 
 METHODS = ("ridge", "infonce")
 METRICS = ("top1", "top5", "mrr")
@@ -54,7 +55,7 @@ def retrieve(
     split, place = split or Split(), Device(device)
     labels, layers = layers_of(dataset)
     trial_of = row_label(dataset, trial)
-    vectors, origin = _target_vectors(dataset, targets, target_layer, trial_of, split.seed)
+    vectors, origin = target_vectors(dataset, targets, target_layer, trial_of, split.seed)
     split = replace(split, group=group_of(dataset, split) or trial)
     trials, first_rows = _trial_labels(dataset, trial_of, split)
     sentences = _sentences(dataset, sentence, first_rows, vectors)
@@ -62,7 +63,7 @@ def retrieve(
 
     # On each side of the split, a sentence has one target, whichever trial says it.
     sided = Labels.of(sentence, 2 * sentences.codes + (sample.cell >= sample.folds))
-    by_sentence = means_by(sided, Numbers.of("target", vectors), sample.cell >= 0, Device())
+    by_sentence = _pooled(sided, Numbers.of("target", vectors), sample.cell >= 0)
     wanted = Numbers.of("target", by_sentence[sided.codes])
     task = _Task(trial_of, wanted, sentences.codes, sample, method, check_alphas(alphas), scale, place)
     candidates = len(np.unique(sentences.codes[sample.test_rows]))
@@ -92,7 +93,7 @@ def retrieve(
     return describe(result, trials, sample, "retrieve", **settings, alphas=task.alphas)
 
 
-def _target_vectors(
+def target_vectors(
     dataset: xr.Dataset, targets: xr.Dataset | str, layer: int | str | None, trial_of: Labels, seed: int
 ) -> tuple[np.ndarray, str]:
     """Each trial's target (NaN if it has none), and where the targets came from."""
@@ -100,16 +101,20 @@ def _target_vectors(
         numbers, *more = feature_sets(dataset, targets, seed)[targets]
         if more or not isinstance(numbers, Numbers):
             raise InputError(f"A retrieval target must be one variable of numbers, and {targets} is not.")
-        return means_by(trial_of, numbers, ~numbers.missing(), Device()), targets
+        return _pooled(trial_of, numbers, ~numbers.missing()), targets
     labels, layers = layers_of(targets)
     by_label = {str(label): each for label, each in zip(labels, layers, strict=True)}
     chosen = str(labels[len(labels) // 2] if layer is None else layer)
     if chosen not in by_label:
         raise unknown_name("target layer", chosen, by_label)
     theirs = row_label(targets, trial_of.name)
-    means = means_by(theirs, by_label[chosen], ~theirs.missing(), Device())
+    means = _pooled(theirs, by_label[chosen], ~theirs.missing())
     aligned = pd.DataFrame(means, index=theirs.columns).reindex(trial_of.columns).to_numpy()
     return aligned, f"{targets.attrs.get('name', 'another dataset')}, layer {chosen}"
+
+
+def _pooled(label: Labels, numbers: Numbers, used: np.ndarray) -> np.ndarray:
+    return means_by(np.where(used, label.codes, -1), label.width, numbers.read, numbers.width, numbers.name)
 
 
 def _trial_labels(dataset: xr.Dataset, trial_of: Labels, split: Split) -> tuple[xr.Dataset, np.ndarray]:
@@ -171,9 +176,7 @@ class _Task:
     def __call__(self, layer: Numbers) -> tuple[np.ndarray, float, float]:
         """Each test trial's rank, the alpha, and the temperature."""
         sample, device = self.sample, self.device
-        pooled = means_by(
-            self.trial_of, layer, np.append(sample.cell >= 0, False)[self.trial_of.codes], device
-        )
+        pooled = _pooled(self.trial_of, layer, np.append(sample.cell >= 0, False)[self.trial_of.codes])
         inputs, outputs = Table([Numbers.of(layer.name, pooled)]), Table([self.targets])
         training = sample.training_only()
         gram, products = gather(inputs, [inputs, outputs], training, np.dtype(float), device)

@@ -8,10 +8,11 @@ import numpy as np
 import xarray as xr
 
 from actstore.errors import InputError
+from actstore.labels import Labels
 from probes.intervals import leave_one_out, ratio, with_interval
 from probes.sample import Sample
 from probes.scaling import Scaling
-from probes.variables import Labels, Variable
+from probes.variables import Variable
 
 METRICS = ("accuracy", "macro_f1", "r2")
 MAX_LEVELS = 10_000
@@ -86,6 +87,31 @@ def rows_by_level(label: Labels, sample: Sample) -> tuple[np.ndarray, list[np.nd
             f"{label.name} has {len(present):,} values; scores break down by {MAX_LEVELS:,} at most."
         )
     return np.append(label.columns, "")[present], np.split(order, starts[1:])
+
+
+def contrast(scorers: list[Scorer], label: Labels, reference: str, sample: Sample, probes: int) -> xr.Dataset:
+    """Macro-F1 or R² on the test rows of one value and on all the others, as means over the probes."""
+    codes, own = label.codes[sample.test_rows], label.columns.tolist().index(reference)
+    sides = [np.flatnonzero(codes == own), np.flatnonzero((codes != own) & (codes >= 0))]
+    if not all(map(len, sides)):
+        raise InputError(
+            f"The test rows need both {label.name} {reference} and another. Stratify the split by "
+            f"{label.name}."
+        )
+
+    def replicates(scorer: Scorer, rows: np.ndarray) -> np.ndarray:
+        scores = scorer(rows).scores[METRICS.index("macro_f1" if scorer.is_labels else "r2"), :probes].mean(0)
+        has_rows = np.bincount(sample.test_blocks[rows], minlength=sample.blocks) > 0
+        # Leaving out a block without such rows changes nothing. A single block gives no interval.
+        scores[1:][~has_rows] = scores[0]
+        return scores if has_rows.sum() > 1 else np.append(scores[0], np.full(sample.blocks, np.nan))
+
+    first, rest = (
+        xr.DataArray([replicates(scorer, rows) for scorer in scorers], dims=("contrast", "replicate"))
+        for rows in sides
+    )
+    means = {"reference_score": first.isel(replicate=0), "others_score": rest.isel(replicate=0)}
+    return xr.Dataset(means | with_interval("difference", first - rest))
 
 
 def score_variables(

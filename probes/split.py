@@ -1,6 +1,6 @@
 """Which rows train and which test. Whole groups go to one side, in the inner folds too."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,15 +10,12 @@ import xarray as xr
 import xxhash
 
 from actstore.digest import random_keys
-from actstore.errors import InputError, unknown_name
-from probes.naming import row_label
-from probes.variables import Labels
+from actstore.errors import InputError
+from actstore.labels import Labels, row_label
+from actstore.query.selection import Where, matching
 
 TEST, LEFT_OUT = -1, -2
 AUTO = "auto"
-
-Selection = Mapping[str, Any]
-"""Row labels, each with the value or values to keep."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +35,8 @@ class Split:
     folds: int = 5
     seed: int = 0
     balance: str | None = None
-    train_on: Selection | None = None
-    test_on: Selection | None = None
+    train_on: Where | None = None
+    test_on: Where | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.test < 1:
@@ -69,7 +66,7 @@ def assign(dataset: xr.Dataset, split: Split) -> Assignment:
     rows = dataset.sizes["row"]
     reasons = {f"no {group.name}": group.missing()} if group else {}
     members = _shuffled_codes(group, split.seed) if group else _ranks(random_keys(rows, "rows", split.seed))
-    may_train, may_test = (selected(dataset, selection) for selection in (split.train_on, split.test_on))
+    may_train, may_test = (matching(dataset, selection) for selection in (split.train_on, split.test_on))
     reasons["in neither selection"] = ~(may_train | may_test)
     if split.balance:
         label = row_label(dataset, split.balance)
@@ -97,21 +94,6 @@ def assign(dataset: xr.Dataset, split: Split) -> Assignment:
     fold[~_unmarked(reasons)] = LEFT_OUT
     settings = asdict(split) | {"group": group and group.name, "stratify": stratum and stratum.name}
     return Assignment(fold, members, reasons, settings)
-
-
-def selected(dataset: xr.Dataset, selection: Selection | None) -> np.ndarray:
-    """Whether each row has one of the wanted values of every label."""
-    keep = np.ones(dataset.sizes["row"], bool)
-    for name, wanted in (selection or {}).items():
-        label = row_label(dataset, name)
-        values = [
-            str(value)
-            for value in np.array([*wanted] if isinstance(wanted, Set) else wanted, dtype=object).ravel()
-        ]
-        for value in set(values).difference(label.columns):
-            raise unknown_name(name, value, label.columns)
-        keep &= np.isin(label.codes, np.flatnonzero(pd.Index(label.columns).isin(values)))
-    return keep
 
 
 def group_of(dataset: xr.Dataset, split: Split) -> str | None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from actstore.errors import InputError
+from actstore.labels import Labels
 from probes.sample import Sample
-from probes.variables import Labels, Numbers, Variable
+from probes.variables import Numbers, Variable
 
 MAX_BYTES = 16e9  # for any one matrix that a fit must hold
 _SHIFT_ROWS = 1024

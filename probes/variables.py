@@ -1,17 +1,15 @@
 """A dataset's variables as a probe sees them: numbers that are read in slabs, or labels as codes."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from actstore.digest import digest
 from actstore.errors import InputError
+from actstore.labels import Labels, read_labels
 from actstore.store.dataset import as_labels, holds_labels, plain_numbers
-from actstore.store.group import LABEL_BLOCK_ROWS
 from actstore.store.lazy import StoredRows, stored_rows
 from probes.cache import Cache
 
@@ -76,33 +74,6 @@ class Numbers:
         return replace(Numbers.of(name, self.read(rows)), columns=self.columns)
 
 
-@dataclass(frozen=True)
-class Labels:
-    name: str
-    codes: np.ndarray  # into `columns`; -1 for no label
-    columns: np.ndarray  # the classes, sorted
-
-    @classmethod
-    def of(cls, name: str, values: Any) -> "Labels":
-        codes, distinct = pd.factorize(np.asarray(values, dtype=object))
-        classes, merged = np.unique(np.append(as_labels(distinct), ""), return_inverse=True)
-        return cls(name, (merged - 1).astype(np.int32)[codes], classes[1:])
-
-    @property
-    def width(self) -> int:
-        return len(self.columns)
-
-    @cached_property
-    def key(self) -> str:
-        return digest(self.codes, self.width)
-
-    def missing(self) -> np.ndarray:
-        return self.codes < 0
-
-    def taken(self, name: str, rows: np.ndarray) -> "Labels":
-        return Labels(name, self.codes[rows], self.columns)
-
-
 Variable = Numbers | Labels
 
 
@@ -117,26 +88,6 @@ def read_variable(name: str, array: xr.DataArray) -> Variable:
         if holds_labels(name, array.variable) and not is_flags
         else _numbers(name, array)
     )
-
-
-def read_labels(name: str, array: xr.DataArray) -> Labels:
-    """Any values as labels."""
-    if array.dims != ("row",):
-        raise InputError(f"{name!r} has dims {array.dims}. Labels need one value for each row.")
-    stored = stored_rows(array.variable)
-    return replace(stored_labels(stored), name=name) if stored else Labels.of(name, array.values)
-
-
-@lru_cache(16)
-def stored_labels(stored: StoredRows) -> Labels:
-    """Remembered, because decoding text is slow beside a fit from cached statistics."""
-    values = np.empty(len(stored.rows), stored.array.dtype)
-    for start in range(0, len(values), LABEL_BLOCK_ROWS):
-        part = values[start : start + LABEL_BLOCK_ROWS]
-        stored.read_into(part, start + np.arange(len(part)))
-        codes, distinct = pd.factorize(part, use_na_sentinel=False)
-        part[:] = distinct[codes]  # one object for each label, not for each row
-    return Labels.of("", values)
 
 
 def _numbers(name: str, array: xr.DataArray) -> Numbers:

@@ -52,7 +52,7 @@ class Aligner:
         """What cannot be aligned gets an alignment that says why."""
         try:
             if is_array(utterance):
-                return Alignment(problem="it is an array, not audio", steps=len(read_array(utterance)))
+                return self._array_alignment(utterance)
             samples, problem = read_audio(utterance), ""
         except UtteranceError as error:
             samples, problem = np.empty(0, np.float32), str(error)
@@ -68,15 +68,24 @@ class Aligner:
         except UtteranceError as error:
             return Alignment(len(samples) / ANALYSIS_RATE, problem=problem or str(error))
 
+    def _array_alignment(self, utterance: Utterance) -> Alignment:
+        """An array has words and phones only if they were supplied."""
+        steps = len(read_array(utterance))
+        try:
+            if isinstance(self.words, GivenAligner):
+                return replace(self.words.align(utterance, np.empty(0)), steps=steps)
+            return Alignment(problem="it is an array, not audio", steps=steps)
+        except UtteranceError as error:
+            return Alignment(problem=str(error), steps=steps)
+
 
 def choose_aligner(corpus: Corpus) -> Aligner:
     options = corpus.options
     phones = _recogniser(options.phones) if options.phones else None
     if options.aligner is None and (corpus.has("textgrid") or corpus.has("ctm")):
         return Aligner(GivenAligner(options.word_tier, options.phone_tier), phones)
-    name = options.aligner or (
-        "pocketsphinx" if corpus.has("text") and corpus.has("audio") and not phones else "none"
-    )
+    has_speech = corpus.has("audio") and not corpus.table["audio"].str.endswith(".npy").any()
+    name = options.aligner or ("pocketsphinx" if corpus.has("text") and has_speech and not phones else "none")
     if name.startswith(CTC):
         return Aligner(CtcAligner(CtcModel.find(name)), phones)
     if name not in ("pocketsphinx", "none"):

@@ -69,6 +69,7 @@ class CorpusOptions:
     lowercase: bool = True
     tables: Sequence[Any] = ()
     pattern: str | None = None
+    only: Mapping[str, Any] | None = None
     alignments: Sequence[Location] = ()
     word_tier: str | None = None
     phone_tier: str | None = None

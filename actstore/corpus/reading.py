@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import xarray as xr
 
 from actstore.corpus import kaldi, librispeech, manifest, plain, recordings, treebank
 from actstore.corpus.base import (
@@ -25,6 +26,7 @@ from actstore.corpus.paths import absent
 from actstore.corpus.supplied import attach_alignments
 from actstore.digest import bytes_digest, file_digest
 from actstore.errors import InputError, StorageError, some
+from actstore.query.selection import select
 from actstore.store.folder import Folder, Location, read_file
 from actstore.tables import TEXT
 from actstore.work import in_order, near_data, thread_map
@@ -65,6 +67,10 @@ class Corpus:
     def utterances(self, span: slice = slice(None)) -> list[Utterance]:
         return utterances_of(self.table.iloc[span].to_dict("list"))
 
+    def labels(self) -> xr.Dataset:
+        """A row for each utterance, to select from or to split."""
+        return _labels(self.table)
+
     def digested(self, executor: Executor | None = None) -> "Corpus":
         """With a digest of each file, which is what identifies the corpus wherever it lies."""
         table = self.table
@@ -103,6 +109,8 @@ def read_corpus(data: Any, options: CorpusOptions | None = None, store: Location
     table = table.sort_values("id", ignore_index=True)
     table = table.drop(columns=[name for name in table if name not in FIELDS and (table[name] == "").all()])
     table = table.rename(columns={name: f"corpus_{name}" for name in _RESERVED})
+    if options.only:
+        table = table.iloc[select(_labels(table), options.only)["row"].values].reset_index(drop=True)
     _report(table, source, where)
     text = table["text"]
     lowercased = options.lowercase and bool(
@@ -111,6 +119,13 @@ def read_corpus(data: Any, options: CorpusOptions | None = None, store: Location
     if lowercased:  # Arrow maps letter to letter, so character offsets hold
         table["text"] = text.str.lower()
     return Corpus(source.root, table, options, lowercased)
+
+
+def _labels(table: pd.DataFrame) -> xr.Dataset:
+    names = {"utterance": "id", "sentence": "text", "speaker": "speaker"}
+    names |= {name: name for name in table if name not in FIELDS}
+    labels = {name: ("row", table[column].to_numpy(object)) for name, column in names.items()}
+    return xr.Dataset(coords={"row": range(len(table)), **labels})
 
 
 def _locate(location: Location, spill: Folder | None) -> Source:

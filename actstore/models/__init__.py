@@ -8,11 +8,11 @@ from actstore.models.checkpoint import Checkpoint, read_config
 from actstore.models.speech import Speech
 from actstore.models.text import LanguageModel
 
-LOG_MEL, TORCHAUDIO = "log-mel", "torchaudio:"
+LOG_MEL, TORCHAUDIO, MODULE = "log-mel", "torchaudio:", "module:"
 
 
 def is_checkpoint(model: str | Network) -> bool:
-    return isinstance(model, str) and model != LOG_MEL and not model.startswith(TORCHAUDIO)
+    return isinstance(model, str) and model != LOG_MEL and not model.startswith((TORCHAUDIO, MODULE))
 
 
 def check_exists(model: str | Network) -> None:
@@ -27,7 +27,7 @@ def find_models(
     """Describe a model, downloading it if need be: once for each width and grid among its layers."""
     if random_weights is not None and not is_checkpoint(model):
         raise InputError("Random weights are for `transformers` models. Initialise your own module yourself.")
-    network = _find_network(model, random_weights) if isinstance(model, str) else model
+    network = find_network(model, random_weights) if isinstance(model, str) else model
     if names := list(dict.fromkeys(modules or network.modules)):
         from actstore.models.survey import survey
 
@@ -35,10 +35,12 @@ def find_models(
     return [Model(network, network.input, network.width)]
 
 
-def _find_network(model_id: str, random_weights: int | None) -> Network:
+def find_network(model_id: str, random_weights: int | None = None) -> Network:
     if not is_checkpoint(model_id):
         from actstore.models import custom
 
+        if model_id.startswith(MODULE):
+            return custom.from_file(model_id.removeprefix(MODULE))
         return custom.log_mel(model_id) if model_id == LOG_MEL else custom.torchaudio_pipeline(model_id)
     from transformers.models.auto.feature_extraction_auto import FEATURE_EXTRACTOR_MAPPING_NAMES
 

@@ -2,13 +2,20 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
+import pickle
+import re
+import runpy
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from actstore.digest import digest
 from actstore.errors import InputError, unknown_name
@@ -40,6 +47,7 @@ class Module(Network):
         if not isinstance(module, torch.nn.Module) or rate <= 0 or (window is not None and window <= 0):
             raise InputError("actstore.Module takes a torch.nn.Module, and a rate and a window above 0.")
         self._module = copy.deepcopy(module).cpu().float().eval()
+        self._options: dict[str, Any] = {"rate": rate, "channels": channels, "window": window}
         self.id, self.modules = type(module).__name__, [layers] if isinstance(layers, str) else list(layers)
         self.input = Signal(
             rate, Grid(1, 1, 0), _batch_of_one, window or (None if channels else WINDOW_SECONDS), channels
@@ -56,8 +64,39 @@ class Module(Network):
     def build(self) -> torch.nn.Module:
         return copy.deepcopy(self._module)
 
+    def with_weights(self, weights: Mapping[str, torch.Tensor]) -> "Module":
+        """The same module with another `state_dict`."""
+        module = self.build()
+        module.load_state_dict(weights)
+        return Module(module, self.modules, **self._options)
+
     def call(self, module: torch.nn.Module, inputs: dict[str, Any]) -> Any:
         return module(*inputs.values())
+
+
+def from_file(text: str) -> Module:
+    """FILE.py:NAME, perhaps with @WEIGHTS. The file is run with PyTorch seeded, so its weights repeat."""
+    if not (parts := re.fullmatch(r"(.+\.py):(\w+)(?:@(.+))?", text)) or not Path(parts[1]).is_file():
+        raise InputError(
+            f"{text!r} must be FILE.py:NAME, where the file exists and defines an actstore.Module."
+        )
+    file, name, weights = parts.groups()
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        modules = {key: each for key, each in runpy.run_path(file).items() if isinstance(each, Module)}
+    if name not in modules:
+        raise unknown_name(f"actstore.Module in {file}", name, modules)
+    try:
+        load = (
+            load_file
+            if str(weights).endswith(".safetensors")
+            else partial(torch.load, map_location="cpu", weights_only=True)
+        )
+        module = modules[name].with_weights(load(weights)) if weights else modules[name]
+    except (OSError, RuntimeError, TypeError, SafetensorError, pickle.UnpicklingError) as error:
+        raise InputError(f"{weights} is not a `state_dict` of {name}: {error}") from None
+    module.id = f"{Path(file).name}:{name}" + (f"@{Path(weights).name}" if weights else "")
+    return module
 
 
 def _batch_of_one(samples: np.ndarray) -> Inputs:

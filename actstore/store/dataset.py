@@ -31,6 +31,7 @@ def open_dataset(group: Group) -> xr.Dataset:
         {name: lazy_variable(group.array(name)) for name in manifest.coordinates},
         {**manifest.notes, **manifest.recipe, **sources, "name": group.name},
     )
+    dataset.encoding["source"] = group.folder.url
     if len(record.checksums) < dataset.sizes["layer"]:
         dataset = dataset.isel(layer=sorted(record.checksums))
     if record.skipped:
@@ -51,6 +52,20 @@ def activations_of(dataset: xr.Dataset) -> xr.DataArray:
     if activations.dtype.kind not in "fiub" or not activations.size:
         raise InputError(f"'activations' holds no numbers: {activations.dtype}, {dict(activations.sizes)}.")
     return activations
+
+
+def layer_variables(dataset: xr.Dataset) -> dict[Any, xr.Variable]:
+    """Each layer's label and its activations (row, unit), still lazy."""
+    activations = activations_of(dataset)
+    has_labels = "layer" in {*activations.coords, *activations.dims}
+    labels = np.atleast_1d(activations["layer"].values if has_labels else 0).tolist()
+    if len(set(labels)) < len(labels):
+        raise InputError(f"Each layer needs its own label, unlike {labels}.")
+    layers = (activations.variable.isel(layer=i, missing_dims="ignore") for i in range(len(labels)))
+    return {
+        label: each if each.dims == ("row", "unit") else each.transpose("row", "unit")
+        for label, each in zip(labels, layers, strict=True)
+    }
 
 
 def holds_labels(name: object, variable: xr.Variable) -> bool:

@@ -15,6 +15,7 @@ from actstore.store.column import Column, Sliced
 from actstore.store.folder import Folder
 
 LABEL_BLOCK_ROWS = 65536
+CORPUS_PREFIX = "_corpus-"
 
 Recipe = dict[str, Any]
 """Everything that shaped some numbers, as a flat mapping of JSON values."""
@@ -107,7 +108,7 @@ class Group:
         """Changes whenever a finished number or label does."""
         manifest = self.manifest()
         names = sorted(manifest.coordinates + manifest.variables)
-        return digest({name: asdict(self.array(name).record()) for name in names})
+        return digest(manifest.features, {name: vars(self.array(name).record()) for name in names})
 
     def faults(self, names: Sequence[str] | None = None, executor: Executor | None = None) -> list[str]:
         """Read these arrays or all, and say what is missing, damaged, stale or unfinished."""

@@ -1,7 +1,9 @@
 """Stored arrays as lazy xarray variables, and the way back from an untouched variable to its chunks."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,9 @@ from xarray.core import indexing
 
 from actstore.digest import digest
 from actstore.store.array import BlockArray
+
+activation_rows_read = Counter[str]()
+"""By array, in this process. A job's progress is measured by it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +63,7 @@ class StoredRows:
             if self.columns is not None:
                 chunk = chunk[:, self.columns]
             out[order[start:stop]] = chunk.reshape(stop - start, *out.shape[1:])
+        activation_rows_read[self.array.folder.url] += len(rows) * self.array.row_axis
 
 
 class _Reader(BackendArray):
@@ -76,7 +82,10 @@ class _Reader(BackendArray):
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
         row_axis = self.array.row_axis
-        picks = [np.atleast_1d(np.arange(size)[part]) for part, size in zip(key, self.shape, strict=True)]
+        picks = [
+            np.arange(*part.indices(size)) if isinstance(part, slice) else np.atleast_1d(part) % size
+            for part, size in zip(key, self.shape, strict=True)
+        ]
         layers, rows = picks[0] if row_axis else [0], picks[row_axis]
         out = np.empty((len(layers), len(rows), *self.array.block_shape[1:]), self.dtype)
         for values, layer in zip(out, layers, strict=True):
@@ -95,6 +104,16 @@ def lazy_variable(array: BlockArray) -> xr.Variable:
     lazy: Any = indexing.LazilyIndexedArray(_Reader(array))
     attrs = {name: value for name, value in array.attrs.items() if name != "fingerprint"}
     return xr.Variable(array.dims, indexing.CopyOnWriteArray(lazy), attrs)
+
+
+def slabs(layer: xr.Variable, size: int = 4096) -> list[slice]:
+    """A layer's rows in runs of about `size` that, for stored rows in order, end where chunks end."""
+    count, stored = layer.sizes["row"], stored_rows(layer)
+    edges: Any = range(size, count, size)
+    if stored is not None and (np.diff(stored.rows) > 0).all():
+        width = max(1, size // stored.array.block_rows) * stored.array.block_rows
+        edges = (np.flatnonzero(np.diff(np.asarray(stored.rows) // width)) + 1).tolist()
+    return [slice(*ends) for ends in pairwise([0, *edges, count])]
 
 
 def stored_rows(variable: xr.Variable) -> StoredRows | None:

@@ -10,12 +10,12 @@ import xarray as xr
 from actstore.errors import InputError, StoreError, unknown_name
 from actstore.store.dataset import open_dataset, write_dataset
 from actstore.store.folder import Folder, Location
-from actstore.store.group import Group, check_name
+from actstore.store.group import CORPUS_PREFIX, Group, check_name
 from actstore.store.lock import exclusive
 from actstore.store.summary import describe, describe_html, summarise
+from actstore.store.transcripts import carry_transcripts
 
 FORMAT_VERSION = 1
-CORPUS_PREFIX = "_corpus-"
 
 
 class Store(Mapping[str, xr.Dataset]):
@@ -56,7 +56,7 @@ class Store(Mapping[str, xr.Dataset]):
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
-        return describe(self.info())
+        return describe(self.info(), brief=True)
 
     def _repr_html_(self) -> str:
         return describe_html(self.info())
@@ -110,9 +110,14 @@ def writing(location: Location) -> Iterator[Store]:
         yield Store(location)
 
 
-def write(location: Location, dataset: xr.Dataset, *, name: str, overwrite: bool = False) -> Store:
-    """Store any dataset whose `activations` have dims (layer, row, unit)."""
-    check_name("dataset", name)
+def write(
+    location: Location, dataset: xr.Dataset, *, name: str | None = None, overwrite: bool = False
+) -> Store:
+    """Store any dataset whose `activations` have dims (layer, row, unit).
+
+    A selection from another store keeps its name, and takes along the texts of its own utterances.
+    """
+    name = check_name("dataset", name or getattr(dataset, "attrs", {}).get("name", ""))
     with writing(location) as store:
         if name in store and not overwrite:
             raise InputError(
@@ -122,7 +127,7 @@ def write(location: Location, dataset: xr.Dataset, *, name: str, overwrite: bool
         staged = store.group(f"_new-{name}")
         staged.folder.remove()
         try:
-            write_dataset(staged, dataset)
+            write_dataset(staged, carry_transcripts(dataset, store.folder))
         except BaseException:
             staged.folder.remove()
             raise

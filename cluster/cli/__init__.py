@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from actstore.errors import ActstoreError
-from cluster.cli import probing, querying, recording
+from cluster.cli import probing, querying, recording, training
 from cluster.cli.grammar import Commands, Parser
 
 
@@ -18,7 +18,7 @@ def build_parser() -> Parser:
         prog="actstore", description="Run each model once, then probe its activations in seconds."
     )
     commands = Commands(parser)
-    for module in (recording, probing, querying):
+    for module in (recording, probing, querying, training):
         module.add_commands(commands)
     return parser
 

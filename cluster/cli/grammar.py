@@ -1,7 +1,9 @@
 """What the commands' grammars share. An option that is not given is absent, so defaults live in one place."""
 
 import argparse
+import csv
 import json
+import re
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
@@ -33,13 +35,36 @@ def executor_for(options: dict[str, Any]) -> AbstractContextManager[Executor | N
     return nullcontext() if no_ray else cluster.connect(address, lazy=True)
 
 
-class Merge(argparse.Action):
+def add_selection(parser: Parser) -> None:
+    parser.add_argument(
+        "--layers",
+        "--layer",
+        type=lambda text: text.split(","),
+        action="extend",
+        metavar="0,6,12",
+        help="default: all",
+    )
+    add_condition(parser.add_argument, "--where", "keep these rows")
+
+
+def add_condition(add: Callable[..., object], option: str, summary: str) -> None:
+    forms = "LABEL=A,B or LABEL!=A,B or LABEL=LOW..HIGH; repeatable"
+    add(option, type=condition, action=_Merge, metavar="CONDITION", help=f"{summary}: {forms}")
+
+
+class _Merge(argparse.Action):
+    """Lists for one label add up."""
+
     def __call__(
         self, parser: Parser, namespace: argparse.Namespace, values: Any, option: str | None = None
     ) -> None:
-        merged = getattr(namespace, self.dest, {})
-        name, wanted = values
-        setattr(namespace, self.dest, merged | {name: merged.get(name, []) + wanted})
+        merged, (name, parts) = getattr(namespace, self.dest, {}), values
+        known = merged.get(name, {})
+        for part in parts.keys() & known.keys():
+            if part in ("min", "max"):
+                parser.error(f"{option} gives {name} two ranges")
+            parts[part] = known[part] + parts[part]
+        setattr(namespace, self.dest, merged | {name: known | parts})
 
 
 # argparse shows these functions' names when a value does not suit them.
@@ -61,9 +86,16 @@ def count_or_all(text: str) -> int | str:
     return text if text == "all" else positive(text)
 
 
-def selection(text: str) -> tuple[str, list[str]]:
+def condition(text: str) -> tuple[str, dict[str, Any]]:
+    """Values are read as a line of CSV, so double quotes keep a comma or two dots as they are."""
     name, values = text.split("=", 1)
-    return name, values.split(",")
+    if (ends := re.fullmatch(r"(-?\d*\.?\d+)?\.\.(-?\d*\.?\d+)?", values)) and any(ends.groups()):
+        if name.endswith("!"):
+            raise ValueError(text)
+        return name, {
+            part: float(end) for part, end in zip(("min", "max"), ends.groups(), strict=True) if end
+        }
+    return name.removesuffix("!"), {"not" if name.endswith("!") else "in": next(csv.reader([values])) or [""]}
 
 
 def method(text: str) -> Any:

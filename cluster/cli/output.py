@@ -8,7 +8,9 @@ import xarray as xr
 
 import probes
 from actstore.errors import unknown_name
+from actstore.printing import printable
 from probes.results import check_destination
+from probes.results import tables as score_tables
 
 _DATA, _IMAGES = (".zarr", ".csv"), (".png", ".svg", ".pdf")
 
@@ -33,6 +35,16 @@ def deliver(result: xr.Dataset, paths: Sequence[str]) -> None:
     print(*_tables(result), *(f"Wrote {path}" for path in written), sep="\n")
 
 
+def print_table(table: pd.DataFrame) -> None:
+    """Rows with their labels, without the columns that are empty."""
+    shown = table.loc[:, (table.notna() & table.ne("")).any()]
+    print(
+        shown.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+        .reset_index()
+        .to_string(index=False)
+    )
+
+
 def _tables(result: xr.Dataset) -> list[str]:
     """Each score with the half-width of its 95% interval, a line for each layer."""
     tables = []
@@ -52,4 +64,8 @@ def _tables(result: xr.Dataset) -> list[str]:
             )
         if table.size:
             tables.append(f"{name}\n{table.to_string()}\n")
-    return tables
+    if "contrast" in result.dims:
+        tables.append(
+            dict(score_tables(result))["-contrast"].to_string(index=False, float_format="%.4f") + "\n"
+        )
+    return ["\n".join(map(printable, table.split("\n"))) for table in tables]

@@ -7,7 +7,17 @@ from typing import Any
 import actstore
 import probes
 from actstore.errors import InputError
-from cluster.cli.grammar import Commands, Merge, Parser, executor_for, integers, method, numbers, selection
+from cluster.cli.grammar import (
+    Commands,
+    Parser,
+    add_condition,
+    add_selection,
+    executor_for,
+    integers,
+    method,
+    numbers,
+    positive,
+)
 
 
 def add_commands(commands: Commands) -> None:
@@ -120,6 +130,7 @@ def _decode(parser: Parser) -> None:
     )
     add("--control", metavar="LABEL", help="add a control task on this label's types, such as word")
     add("--by", metavar="LABEL", help="break the scores down by this row label")
+    add("--reference", metavar="VALUE", help="with --by: set this value's scores against the rest")
     add("--C", type=numbers, metavar="0.1,1", help="logistic regression's C; several are cross-validated")
     _linear(parser, "ridge (default), logistic")
 
@@ -155,19 +166,20 @@ def _fitted(parser: Parser) -> None:
     )
     add("--stratify", metavar="LABEL|none", help="default: speaker")
     add("--balance", metavar="LABEL", help="keep as many groups of each of its values")
-    add("--train-on", type=selection, action=Merge, metavar="LABEL=A,B", help="train on these rows")
-    add("--test-on", type=selection, action=Merge, metavar="LABEL=A,B", help="test on these rows")
+    add_condition(add, "--train-on", "train on these rows")
+    add_condition(add, "--test-on", "test on these rows")
     add("--test", type=float, metavar="SHARE", help="default: 0.2")
     add("--folds", type=int, metavar="N", help="default: 5")
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--seeds", type=integers, metavar="0,1,2", help="repeat with each of these seeds")
+    add("--per-utterance", type=positive, metavar="N", help="draw this many of the stored rows, by each seed")
     add("--alphas", type=numbers, metavar="1,10", help="default: 1e-3 to 1e5 in powers of ten")
     add("--no-scale", dest="scale", action="store_false", help="leave all columns in their own units")
     _probe(parser)
 
 
 def _probe(parser: Parser) -> None:
-    parser.add_argument("--layers", type=lambda text: text.split(","), metavar="0,6,12", help="default: all")
+    add_selection(parser)
     parser.add_argument("--device", help="cpu (default), cuda or cuda:N")
     parser.add_argument("--address", help="run on this Ray cluster instead of in this process")
     _out(parser)

@@ -6,7 +6,15 @@ from typing import Any
 
 import actstore
 import cluster
-from cluster.cli.grammar import Commands, Parser, count_or_all, executor_for, integers, positive
+from cluster.cli.grammar import (
+    Commands,
+    Parser,
+    add_condition,
+    count_or_all,
+    executor_for,
+    integers,
+    positive,
+)
 
 _DEMO_STUDY = Path(cluster.__file__).with_name("demo") / "study.yaml"
 
@@ -109,7 +117,7 @@ def _extract(parser: Parser) -> None:
         action="append",
         required=True,
         metavar="ID",
-        help="a hub id (or ID@REVISION), a folder, log-mel or torchaudio:NAME; repeatable",
+        help="a hub ID[@REVISION], a folder, log-mel, torchaudio:NAME or module:FILE.py:NAME; repeatable",
     )
     add("--name", help="the dataset's name (default: the last part of the model id)")
     add(
@@ -148,6 +156,7 @@ def _extract(parser: Parser) -> None:
         help="more labels, by speaker or utterance; repeatable",
     )
     add("--pattern", metavar="{speaker}_{take}", help="take labels from the parts of each id or file name")
+    add_condition(add, "--only", "use these utterances")
     add("--alignments", action="append", metavar="PATH", help="your own TextGrids or CTM files; repeatable")
     add("--word-tier", metavar="NAME", help="of the TextGrids (default: a usual name, such as words)")
     add("--phone-tier", metavar="NAME", help="likewise")

@@ -1,7 +1,7 @@
 """Figures of results. No display is needed, and matplotlib's global state is left alone."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -17,9 +17,7 @@ FORMATS = ("png", "svg", "pdf")
 _DRAW = {
     "encode": encoding.draw,
     "decode": decoding.draw,
-    "retrieve": others.retrieval,
-    "similarity": others.similarity,
-    "compare": others.comparison,
+    **dict.fromkeys(("retrieve", "similarity", "compare"), others.draw),
 }
 
 
@@ -30,10 +28,11 @@ def plot(
 
     kind: another of the result's figures, such as "gap" or "shares". See docs/results.md.
     """
-    figures = all_figures([results] if isinstance(results, xr.Dataset) else results)
+    figures = drawings([results] if isinstance(results, xr.Dataset) else results)
     if kind is not None and kind not in figures:
         raise unknown_name("kind of figure", kind, figures)
-    figure = figures[kind or next(iter(figures))]
+    with matplotlib.rc_context(STYLE):
+        figure = figures[kind or next(iter(figures))]()
     if path is not None:
         path = Path(path).expanduser()
         image = render(figure, path.suffix.lower().removeprefix("."))
@@ -42,12 +41,11 @@ def plot(
     return figure
 
 
-def all_figures(results: Sequence[xr.Dataset]) -> dict[str, Figure]:
+def drawings(results: Sequence[xr.Dataset]) -> dict[str, Callable[[], Figure]]:
     kinds = {result.attrs.get("probe") for result in results}
     if len(kinds) != 1 or not kinds <= set(_DRAW):
         raise InputError("A figure shows the results of one kind of probe, such as those of probes.encode.")
-    with matplotlib.rc_context(STYLE):
-        return dict(_DRAW[str(kinds.pop())]([_with_dims(result) for result in results]))
+    return dict(_DRAW[str(kinds.pop())]([_with_dims(result) for result in results]))
 
 
 def render(figure: Figure, image_format: str) -> bytes:

@@ -1,7 +1,7 @@
 """The look that all figures share, and the marks that they are made of."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
 from typing import Any
 
@@ -40,6 +40,8 @@ METRIC_NAMES = {
 }
 
 Results = Sequence[xr.Dataset]
+Drawings = Iterator[tuple[str, Callable[[], Figure]]]
+"""Each kind of figure that some results have, with what draws it."""
 
 
 def name_of(result: xr.Dataset) -> str:
@@ -60,8 +62,8 @@ def grid(rows: int, columns: int, *, height: float = 2.5, **options: Any) -> tup
 
 
 def wrapped(panels: int, **options: Any) -> tuple[Figure, list[Axes]]:
-    """Panels in rows of at most three."""
-    columns = 2 if panels == 4 else min(panels, 3)
+    """Panels in rows of three, or of four if there are many."""
+    columns = 2 if panels == 4 else min(panels, 3 if panels <= 12 else 4)
     figure, axes = grid(math.ceil(panels / columns), columns, **options)
     for spare in axes.flat[panels:]:
         spare.remove()

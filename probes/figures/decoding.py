@@ -1,14 +1,17 @@
 """Figures of decoding results."""
 
-from collections.abc import Iterator
+from functools import partial
 
+import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
 from probes.figures.canvas import (
     GREY,
+    MARKERS,
     METRIC_NAMES,
     MOST_ROW_LABELS,
+    Drawings,
     Results,
     curve,
     grid,
@@ -20,15 +23,21 @@ from probes.figures.canvas import (
 )
 
 
-def draw(results: Results) -> Iterator[tuple[str, Figure]]:
-    yield "scores", by_target(results, "accuracy")
+def draw(results: Results) -> Drawings:
+    yield "scores", partial(by_target, results, "accuracy")
     if any(result["macro_f1"].notnull().any() for result in results):
-        yield "macro_f1", by_target(results, "macro_f1", labels_only=True)
+        yield "macro_f1", partial(by_target, results, "macro_f1", labels_only=True)
     for extra in ("selectivity", "gain"):
         if all(f"accuracy_{extra}" in result for result in results):
-            yield extra, by_target(results, "accuracy", extra)
+            yield extra, partial(by_target, results, "accuracy", extra)
     if all("level" in result.dims for result in results):
-        yield "breakdown", _breakdown(results)
+        yield "breakdown", partial(_breakdown, results)
+        if all(
+            result.sizes["level"] <= len(MARKERS) and result.sizes.get("layer", 0) > 1 for result in results
+        ):
+            yield "levels", partial(_levels, results)
+    if all("contrast" in result.dims for result in results):
+        yield "contrast", partial(_contrast, results)
 
 
 def _metric(target: xr.Dataset, for_labels: str) -> str:
@@ -88,4 +97,33 @@ def _breakdown(results: Results) -> Figure:
             scale = scale + (f", mean over each {first}" if result.sizes[first] > 1 else "")
         heat_map(panel, scores.transpose("level", ...), scale, vmin=max(0, float(scores.min())))
         panel.set(title=name_of(result), ylabel=result.attrs["by"])
+    return figure
+
+
+def _levels(results: Results) -> Figure:
+    """A panel for each model and target, with a curve for each value of the label."""
+    shown = [result.sel(target=name) for result in results for name in result["target"].values]
+    figure, panels = wrapped(len(shown), height=2.0)
+    styles = looks(list(dict.fromkeys(level for result in results for level in result["level"].values)))
+    for panel, target in zip(panels, shown, strict=True):
+        metric = _metric(target, "macro_f1")
+        for level in target["level"].values:
+            curve(panel, target.sel(level=level), f"by_{metric}", label=level, **styles[level])
+        model = f", {name_of(target)}" if len(results) > 1 else ""
+        panel.set(title=f"{target['target'].item()}{model}", ylabel=METRIC_NAMES[metric])
+    return one_legend(figure)
+
+
+def _contrast(results: Results) -> Figure:
+    """The largest difference is at the top."""
+    figure, axes = grid(1, len(results), height=0.9 + 0.19 * max(each.sizes["contrast"] for each in results))
+    for panel, result in zip(axes[0], results, strict=True):
+        ranked = result.sortby(abs(result["difference"]))
+        places, score = np.arange(ranked.sizes["contrast"]), ranked["difference"].values
+        panel.axvline(0, color=GREY, linestyle="--", linewidth=1)
+        panel.errorbar(
+            score, places, xerr=ranked["difference_high"].values - score, linestyle="none", **looks([0])[0]
+        )
+        panel.set_yticks(places, ranked["contrast"].values)
+        panel.set(title=name_of(result), xlabel=f"Score for {result.attrs['reference']} minus the rest")
     return figure

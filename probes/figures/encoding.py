@@ -1,6 +1,6 @@
 """Figures of encoding results."""
 
-from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from probes.figures.canvas import (
     GREY,
     METRIC_NAMES,
+    Drawings,
     Results,
     curve,
     depth_axis,
@@ -21,14 +22,14 @@ from probes.figures.canvas import (
 FULL = "none"
 
 
-def draw(results: Results) -> Iterator[tuple[str, Figure]]:
-    yield "uv", _unexplained_variance(results)
+def draw(results: Results) -> Drawings:
+    yield "uv", partial(_unexplained_variance, results)
     if len(results) > 1 and _ablations(results):
-        yield "gap", _gaps(results)
+        yield "gap", partial(_gaps, results)
     if all("alone" in result for result in results):
-        yield "shares", _shares(results)
+        yield "shares", partial(_shares, results)
     if all("unit_r2" in result and FULL in result["removed"] for result in results):
-        yield "units", _units(results)
+        yield "units", partial(_units, results)
 
 
 def _ablations(results: Results) -> list[str]:

@@ -1,12 +1,13 @@
 """Figures of retrieval, similarity and comparisons."""
 
-from collections.abc import Iterator
+from functools import partial
 
 from matplotlib.figure import Figure
 
 from probes.figures.canvas import (
     GREY,
     METRIC_NAMES,
+    Drawings,
     Results,
     curve,
     grid,
@@ -19,7 +20,16 @@ from probes.figures.canvas import (
 from probes.figures.decoding import by_target
 
 
-def retrieval(results: Results) -> Iterator[tuple[str, Figure]]:
+def draw(results: Results) -> Drawings:
+    kind, function = {
+        "retrieve": ("retrieval", _retrieval),
+        "similarity": ("similarity", _similarity),
+        "compare": ("difference", _comparison),
+    }[results[0].attrs["probe"]]
+    yield kind, partial(function, results)
+
+
+def _retrieval(results: Results) -> Figure:
     figure, panels = wrapped(3)
     styles = looks(range(len(results)))
     for panel, metric in zip(panels, ("top1", "top5", "mrr"), strict=True):
@@ -42,10 +52,10 @@ def retrieval(results: Results) -> Iterator[tuple[str, Figure]]:
                 level, color=GREY, linestyle="--", linewidth=1, label="Chance" if has_chance else None
             )
         panel.set_ylabel(METRIC_NAMES[metric])
-    yield "retrieval", one_legend(figure)
+    return one_legend(figure)
 
 
-def similarity(results: Results) -> Iterator[tuple[str, Figure]]:
+def _similarity(results: Results) -> Figure:
     figure, panels = wrapped(len(results), height=3.2)
     for panel, result in zip(panels, results, strict=True):
         scale = {"cka": "Linear CKA", "cca": "Mean canonical correlation"}[result.attrs["method"]]
@@ -53,18 +63,18 @@ def similarity(results: Results) -> Iterator[tuple[str, Figure]]:
         panel.set(
             ylabel=f"Layer of {name_of(result)}", xlabel=f"Layer of {result.attrs['other'] or 'the other'}"
         )
-    yield "similarity", figure
+    return figure
 
 
-def comparison(results: Results) -> Iterator[tuple[str, Figure]]:
+def _comparison(results: Results) -> Figure:
     compared = results[0].attrs["compared"]
     if compared == "encode":
         figure = _encoding_differences(results)
     else:
-        figure = by_target(results, "accuracy") if compared == "decode" else next(retrieval(results))[1]
+        figure = by_target(results, "accuracy") if compared == "decode" else _retrieval(results)
     for panel in figure.axes:
         panel.set_ylabel(f"{panel.get_ylabel()},\ndifference")
-    yield "difference", figure
+    return figure
 
 
 def _encoding_differences(results: Results) -> Figure:

@@ -2,6 +2,7 @@ import pytest
 
 from actstore import InputError
 from actstore.corpus.base import Utterance
+from actstore.corpus.reading import read_corpus
 from tests.samples import add_utterance, utterances_in
 
 
@@ -51,7 +52,7 @@ def test_file_endings_in_capitals_and_hidden_files(small_corpus):
     [
         (b"Transcripts\n", "line 1: 'Transcripts' is not an utterance id"),
         ("a-1-1 TEXT".encode("utf-16"), "Save it as UTF-8"),
-        (b"a-1-1 ONE\na-1-1 TWO\n", "more than once: a-1-1"),
+        (b"a-1-1 ONE\na-1-1 TWO\n", r"duplicate ids \(1\): a-1-1"),
     ],
 )
 def test_a_bad_transcript_is_named(small_corpus, data, message):

@@ -10,7 +10,7 @@ import xarray as xr
 from safetensors.torch import load_file, save_file
 
 import actstore
-from actstore import InputError, StoreError, extraction, jobs
+from actstore import InputError, StoreError, jobs
 from actstore.errors import UtteranceError
 from actstore.models import inputs
 from actstore.store.array import BlockArray
@@ -132,7 +132,7 @@ def test_an_utterance_that_the_model_skips_is_left_out(
 
 def test_parallel_writers_with_tiny_blocks_equal_a_serial_run(corpus, tmp_path, speech_model, monkeypatch):
     serial = actstore.extract(corpus, tmp_path / "a.zarr", speech_model, per_utterance=13)["speech"]
-    monkeypatch.setattr(extraction, "block_rows_for", lambda rows: 5)
+    monkeypatch.setattr("actstore.datasets.block_rows_for", lambda rows: 5)
     monkeypatch.setattr(jobs, "_UTTERANCES_PER_JOB", 1)
     with ThreadPoolExecutor(4) as pool:
         parallel = actstore.extract(

@@ -1,0 +1,1 @@
+"""The probe service: an HTTP interface to one store, its explorer page, and its client."""
