@@ -11,9 +11,13 @@ if {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     os.execve(sys.executable, [sys.executable, "-m", "benchmarks", *sys.argv[1:]], environment)
 
-from benchmarks import decoding, encoding, extraction, measure
+from benchmarks import decoding, encoding, extraction, faults, measure, queries, scaling, sources
 
-CASES = encoding.CASES | decoding.CASES | extraction.CASES
+CASES = {
+    name: case
+    for module in (encoding, decoding, extraction, queries, scaling, sources, faults)
+    for name, case in module.CASES.items()
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: {' '.join(CASES)}")

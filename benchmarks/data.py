@@ -19,13 +19,14 @@ ARTICULATION = [f"articulation{number:02}" for number in range(18)]
 ALPHAS = np.logspace(-3, 5, 9)
 
 
-def stored(folder, rows, layers, units=768):
+def stored(folder, rows, layers, units=768, *, check=True):
     """The store's path. It is written once for each shape."""
     path = folder / f"{rows}x{layers}x{units}.zarr"
     if not (path / "model").exists():
         actstore.write(path, _simulate(rows, layers, units), name="model")
         os.sync()
-    assert actstore.open(path).verify() == []  # which also brings it into the page cache
+    if check:  # which also brings it into the page cache
+        assert actstore.open(path).verify() == []
     return path
 
 

@@ -21,14 +21,14 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PEER_BATCH = 32
 
 
-def _utterances():
+def real_utterances():
     real = os.environ.get("ACTSTORE_TEST_DATA")
     if not real:
         print("ACTSTORE_TEST_DATA is not set, so this uses the demo's short synthetic utterances.")
     return read_corpus(Path(real, "LibriSpeech/test-clean") if real else DEMO_CORPUS).digested().utterances()
 
 
-def _write_corpus(folder, utterances, *, audio):
+def write_corpus(folder, utterances, *, audio):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     (folder / "all.trans.txt").write_text(
@@ -91,12 +91,12 @@ def _text_loop(network, model, utterances, positions):
 
 
 def _beside_loop(folder, model, count, *, speech):
-    every = _utterances()
+    every = real_utterances()
     utterances = [every[index * 7 % len(every)] for index in range(count)]
     start_up, _ = _command(
-        _write_corpus(folder / "one", [min(every, key=lambda each: len(each.text))], audio=speech), model
+        write_corpus(folder / "one", [min(every, key=lambda each: len(each.text))], audio=speech), model
     )
-    total, dataset = _command(_write_corpus(folder / "all", utterances, audio=speech), model)
+    total, dataset = _command(write_corpus(folder / "all", utterances, audio=speech), model)
     positions = [rows.values for _, rows in dataset.position.load().groupby("utterance")]
 
     network = transformers.AutoModel.from_pretrained(model).to(DEVICE).eval()

@@ -1,4 +1,4 @@
-"""A seeded storm of faults on a cluster of two workers. Afterwards each store must equal an undisturbed one."""
+"""A seeded storm of faults on two nodes. Afterwards each store must equal an undisturbed one."""
 
 import json
 import os

@@ -3,7 +3,9 @@
 import logging
 import os
 import secrets
+import signal
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -89,7 +91,10 @@ def _session(address: str, **options: Any) -> Iterator[None]:
     core.Config.initialize("")
     core.AuthenticationTokenLoader.instance().reset_cache()
     try:
+        on_terminate = signal.getsignal(signal.SIGTERM)
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray has put its own handler there
         yield
     finally:
         ray.shutdown()

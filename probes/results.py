@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -94,12 +95,20 @@ def tables(result: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame]]:
         name: each for name, each in result.items() if each.ndim and not _NOT_SCORES.intersection(each.dims)
     }
     shapes = list(dict.fromkeys(each.dims for each in scores.values()))
-    widest = [dims for dims in shapes if dims == shapes[0] or not set(dims) <= set(shapes[0])]
+
+    def holds(outer: tuple[Any, ...], inner: tuple[Any, ...]) -> bool:
+        """Single seeds' scores get tables of their own."""
+        return set(inner) <= set(outer) and ("seed" in inner) == ("seed" in outer)
+
     widest = [
-        dims for dims in widest if dims == shapes[0] or not any(set(dims) < set(other) for other in widest)
+        dims
+        for dims in shapes
+        if dims == shapes[0] or not any(holds(other, dims) for other in shapes if set(other) != set(dims))
     ]
     for dims in widest:
-        chosen = [name for name, each in scores.items() if set(each.dims) <= set(dims)]
+        chosen = [name for name, each in scores.items() if holds(dims, each.dims)]
+        if not chosen:
+            continue
         table = result[chosen].to_dataframe(dim_order=dims).dropna(axis=1, how="all").reset_index()
         if dims == ("contrast",):
             table = table.sort_values("difference", key=abs, ascending=False, ignore_index=True)

@@ -132,7 +132,7 @@ def _trial_labels(dataset: xr.Dataset, trial_of: Labels, split: Split) -> tuple[
 
 
 def _sentences(dataset: xr.Dataset, name: str, first_rows: np.ndarray, vectors: np.ndarray) -> Labels:
-    if name in dataset.variables or name != "sentence":
+    if name != "sentence" or (name in dataset.variables and row_label(dataset, name).width):
         return row_label(dataset, name).taken(name, first_rows)
     # Averaging equal rows in different numbers can differ in the last bits.
     rounded = np.nan_to_num(vectors / np.abs(np.nan_to_num(vectors)).max(initial=1e-300)).round(10) + 0.0

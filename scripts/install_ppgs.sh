@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Install ppgs into the environment whose Python is $1. Its own requirements do not resolve.
+# install_ppgs.sh PYTHON INSTALL...: install ppgs, whose own requirements do not resolve.
 set -euo pipefail
 python=$1
-install=("$python" -m pip install --quiet --constraint "$(dirname "$0")/../constraints.txt")
+shift
 
-"${install[@]}" --no-deps ppgs==0.0.9 espnet==202511 torchaudio
-"${install[@]}" yapecs pypar torchutil librosa 'moviepy>=2' opencv-python-headless
+"$@" --no-deps ppgs==0.0.9 espnet==202511 torchaudio
+"$@" yapecs pypar torchutil librosa 'moviepy>=2' opencv-python-headless
 
 # torchaudio's compiled part links to CUDA, so it fails to load beside a CPU-only torch. ppgs does not use it.
 if ! "$python" -c 'import torchaudio' 2> /dev/null; then

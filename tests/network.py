@@ -1,6 +1,6 @@
 """A Ray head, workers and an S3 server in network namespaces that have no way out.
 
-`run_sealed` starts a script in fresh namespaces, where it may build a `Site`. Whatever it starts dies with it.
+`run_sealed` runs a script in fresh namespaces, where it builds a `Site`. All of it ends with the script.
 """
 
 import json

@@ -150,3 +150,14 @@ def awkward(draw):
         activations=(("layer", "row", "unit"), activations[None].astype(dtype)),
         lexicon=(("row", "lexicon_column"), lexicon.astype(dtype)),
     )
+
+
+def write_textgrid(path, length, **tiers):
+    """Each tier is a list of (start, end, label), or of (time, label)."""
+    from praatio import textgrid
+
+    grid = textgrid.Textgrid(0, length)
+    for name, entries in tiers.items():
+        kind = textgrid.IntervalTier if len(entries[0]) == 3 else textgrid.PointTier
+        grid.addTier(kind(name, entries, 0, length))
+    grid.save(str(path), "long_textgrid", includeBlankSpaces=True)

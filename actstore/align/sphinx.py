@@ -21,8 +21,9 @@ FRAMES_PER_SECOND = 100
 PIECE_SECONDS = 60  # the phone pass needs memory for every frame times every phone
 _HOP = ANALYSIS_RATE // FRAMES_PER_SECOND
 # Acoustic scores for each frame. Read English gets -8 to -15 in its words, learners and children -12 to -28,
-# and another utterance's transcript under -37.
-_WORST_IN_WORDS, _WORST_OVERALL = -35, -15
+# and another utterance's transcript mostly under -35, with many phones as short as the model allows.
+_WORST_IN_WORDS, _WORST_IF_SQUEEZED, _WORST_OVERALL = -35, -26, -15
+_SQUEEZED_SECONDS, _MOST_SQUEEZED = 0.035, 0.25
 _MOST_UNEXPLAINED = 0.4  # of the sound, outside all words
 
 _decoders = threading.local()  # loading one takes as long as aligning several utterances
@@ -90,7 +91,9 @@ class WordDecoder:
                     phones += [(*_seconds(start, each), each.name) for each in entry if each.name != SILENCE]
         words = [(*time, *span) for time, (_, span) in zip(times, spoken, strict=True)]
         alignment = Alignment(len(samples) / ANALYSIS_RATE, words, phones, times, guessed)
-        if word_score < _WORST_IN_WORDS * FRAMES_PER_SECOND * sum(end - start for start, end in times):
+        in_words = word_score / FRAMES_PER_SECOND / sum(end - start for start, end in times)
+        squeezed = np.mean([end - start < _SQUEEZED_SECONDS for start, end, _ in phones])
+        if in_words < (_WORST_IN_WORDS if squeezed < _MOST_SQUEEZED else _WORST_IF_SQUEEZED):
             raise UtteranceError(MISFIT)
         if (
             score < _WORST_OVERALL * len(audio) / _HOP

@@ -13,7 +13,7 @@ from actstore.store.transcripts import read_transcripts
 
 
 def write_arrays(dataset: xr.Dataset, folder: Path) -> None:
-    """Times in the CTM files count from each array's first frame."""
+    """Times in the CTM files count from the start of each array's first frame."""
     layer, *others = layer_variables(dataset).values()
     needed = ["utterance", "speaker", "position", "time", "word", "phone", "char_start"]
     if others or not set(needed) <= set(dataset.coords):
@@ -50,5 +50,4 @@ def _ctm_lines(name: str, labels: pd.Series, identities: pd.Series, hop: float) 
     starts = np.flatnonzero(identities != identities.shift())
     for first, end in zip(starts, [*starts[1:], len(labels)], strict=True):
         if label := "".join(labels.iloc[first].split()):
-            start = max(0, first - 0.5)
-            yield f"{name} 1 {start * hop:.6f} {(end - 0.5 - start) * hop:.6f} {label}\n"
+            yield f"{name} 1 {first * hop:.6f} {(end - first) * hop:.6f} {label}\n"

@@ -100,7 +100,10 @@ def in_context(dataset: xr.Dataset) -> pd.DataFrame:
     if {"utterance", "char_start", "char_end"} <= set(names):
         texts = read_transcripts(dataset, table["utterance"])
         places = zip(
-            table["utterance"], dataset["char_start"].values, dataset["char_end"].values, strict=True
+            table["utterance"],
+            dataset["char_start"].values.tolist(),
+            dataset["char_end"].values.tolist(),
+            strict=True,
         )
         if any(texts.values()):
             table["context"] = [_around(texts.get(name, ""), start, end) for name, start, end in places]

@@ -21,6 +21,7 @@ import numpy as np
 
 from actstore.digest import json_value
 from actstore.errors import InputError, StorageError, StoreError
+from actstore.work import io_map
 
 Location = str | os.PathLike[str]
 
@@ -190,8 +191,19 @@ class Folder:
                 file_system.rm(self.url, recursive=True)
 
     def move(self, target: "Folder") -> None:
+        """Object storage cannot rename, so there the files are copied, and the folder's own come last."""
         with self._access("move") as file_system:
-            file_system.mv(self.url, target.url, recursive=True)
+            if self.is_local:
+                Path(self.url).rename(target.url)
+                return
+        files = self.files()
+        with self._access("move", may_be_absent=False) as file_system:
+            for names in (
+                [each for each in files if "/" in each],
+                [each for each in files if "/" not in each],
+            ):
+                io_map(lambda name: file_system.cp_file(f"{self.url}/{name}", f"{target.url}/{name}"), names)
+        self.remove()
 
 
 def read_file(file: str) -> bytes:

@@ -74,7 +74,7 @@ class DatasetEntry(BaseModel):
 class LabelValues(BaseModel):
     counts: dict[str, int] = pydantic.Field(description="The rows of each of the commonest values.")
     distinct: int
-    range: tuple[float, float] | None = pydantic.Field(description="The least and greatest, of numbers.")
+    range: list[float] | None = pydantic.Field(description="The least and greatest, of numbers.")
 
 
 class Table(BaseModel):

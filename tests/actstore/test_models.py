@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import actstore
 from actstore import ActstoreError, InputError, StoreError
 from actstore.align import sphinx
+from actstore.align.aligner import Aligner
 from actstore.align.alignment import Alignment
 from actstore.models import find_models, inputs, kernels, speech
 from actstore.models.loading import SlowPathWarning
@@ -78,7 +79,7 @@ def test_phones_are_pooled_by_their_own_times(extract, speech_model, small_corpu
     frames, phones = extract(speech_model, **EVERY_FRAME), extract(speech_model, level="phone")
     utterance = utterances_in(small_corpus)[1]
     frames, phones = (each.isel(row=each.utterance == utterance.id) for each in (frames, phones))
-    aligned = sphinx.Aligner(SphinxAligner()).align(utterance).phones
+    aligned = Aligner(sphinx.SphinxAligner()).align(utterance).phones
     assert list(phones.phone.values) == [label for _, _, label in aligned]
     for row, (start, end, _) in enumerate(aligned):
         inside = frames.activations[:, (frames.time >= start) & (frames.time < end)]
@@ -174,9 +175,9 @@ def test_a_long_recording_is_aligned_in_pieces(corpus, tmp_path, monkeypatch):
         np.concatenate([soundfile.read(audio)[0] for audio, _ in files]),
     )
     (utterance,) = utterances_in(tmp_path)
-    whole = sphinx.Aligner(SphinxAligner()).align(utterance)
+    whole = Aligner(sphinx.SphinxAligner()).align(utterance)
     monkeypatch.setattr(sphinx, "PIECE_SECONDS", 5)
-    pieces = sphinx.Aligner(SphinxAligner()).align(utterance)
+    pieces = Aligner(sphinx.SphinxAligner()).align(utterance)
     assert pieces != whole
     assert np.quantile(np.abs(np.array(pieces.words) - whole.words)[:, :2], 0.9) <= 0.031
 

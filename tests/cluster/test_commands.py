@@ -109,3 +109,39 @@ def test_saved_results_are_compared_applied_and_reported(run, store_path, tmp_pa
 )
 def test_mistakes_get_a_message_and_no_traceback(run, store_path, arguments, message):
     assert message in run(*(store_path if word == "STORE" else word for word in arguments.split()), status=1)
+
+
+def test_query_import_and_where(run, store_path, tmp_path):
+    speech = actstore.open(store_path)["speech"]
+    rows = speech.isel(row=((speech.speaker != "rms") & (speech.time >= 0.5) & (speech.time <= 1.5)).values)
+    where = ["--where", "speaker!=rms", "--where", "time=0.5..1.5"]
+    run(
+        "query",
+        store_path,
+        "speech",
+        "--layer",
+        2,
+        *where,
+        "--out",
+        "rows.npy",
+        "--out",
+        "labels.parquet",
+        "--no-activations",
+    )
+    run("import", "b.zarr", "rows.npy", "--labels", "labels.parquet")
+    imported = actstore.open("b.zarr")["rows"]
+    assert (imported.activations.values == rows.activations.values[2]).all()
+    assert list(imported.phone.values) == list(rows.phone.values)
+    run("decode", store_path, "speech", "phone", *where, "--out", "r.zarr")
+    xr.testing.assert_allclose(probes.load("r.zarr"), probes.decode(rows, "phone"))
+    assert f"[{speech.word.values[0]}]" in run("query", store_path, "speech")
+    assert "4 rows × 3 layers" in run("query", store_path, "speech", "--mean-by", "speaker")
+    assert "cosine" in run("query", store_path, "speech", "--layer", 1, "--nearest", 5, "--out", "near.csv")
+    assert "activation" in run("query", store_path, "speech", "--layer", 1, "--top-unit", 5)
+
+
+def test_a_dataset_and_a_feature_are_removed(run, store_copy):
+    run("remove", store_copy, "speech")
+    run("remove", store_copy, "text", "--feature", "syntax")
+    store = actstore.open(store_copy)
+    assert (list(store), "pos" in store["text"], store.verify()) == (["text"], False, [])

@@ -17,10 +17,10 @@ def test_a_study_on_two_nodes_and_s3_equals_one_in_the_process(write_study, corp
     real = Path(os.environ.get("ACTSTORE_TEST_DATA", "unset"), "LibriSpeech/train-clean-100")
     if real.is_dir():
         corpus = shutil.copytree(real, tmp_path / "corpus")
-        for transcript in corpus.rglob("*.trans.txt"):  # four utterances of each
+        for transcript in corpus.rglob("*.trans.txt"):  # two utterances of each chapter
             lines = transcript.read_text().splitlines(keepends=True)
-            transcript.write_text("".join(lines[:4]))
-            for line in lines[4:]:
+            transcript.write_text("".join(lines[:2]))
+            for line in lines[2:]:
                 transcript.with_name(f"{line.split()[0]}.flac").unlink(missing_ok=True)
     study = write_study(corpus=str(corpus), models=[speech_model], per_utterance=100)
     network.run_sealed("tests.cluster.multi_node_scenario", tmp_path, timeout=600)

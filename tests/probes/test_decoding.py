@@ -266,3 +266,37 @@ def test_non_finite_activations_are_named(method, side):
 def test_bad_input_is_named(options, message):
     with pytest.raises(InputError, match=message):
         probes.decode(DATA.assign_coords(language=("row", ["en"] * 600)), **options)
+
+
+def test_a_reference_group_against_the_rest_equals_scikit_learn():
+    dataset = simulate(utterances=200)
+    fit = probes.decode(dataset, "phone", by="speaker", reference="s1", predictions=True)
+    test = dataset.isel(row=fit.fold.values == -1)
+    sides = [test.speaker.values == "s1", test.speaker.values != "s1"]
+    first, rest = (
+        np.mean(
+            [f1_score(test.phone[rows], each[rows], average="macro") for each in fit.predicted_phone.values]
+        )
+        for rows in sides
+    )
+    assert (fit.reference_score.item(), fit.difference.item()) == pytest.approx((first, first - rest))
+    assert fit.difference_low < fit.difference < fit.difference_high
+    assert probes.plot(fit, kind="contrast") and probes.plot(fit, kind="levels")
+
+
+def test_a_sets_constant_members_are_left_out_with_a_notice():
+    dataset = simulate()
+    marked = {"feature_set": "pair"}
+    dataset = dataset.assign(tone=("row", ["0"] * 600, marked), place=("row", dataset.phone.values, marked))
+    with pytest.warns(UserWarning, match="one class.*tone"):
+        assert list(probes.decode(dataset, "pair").target) == ["place"]
+    with pytest.raises(InputError, match="only one class"):
+        probes.decode(dataset, ["tone", "place"])
+
+
+def test_the_three_forms_of_posteriors():
+    dataset = simulate()
+    likeliest = dataset.lexicon.values.argmax(1)
+    plain = dataset.assign(label=("row", likeliest.astype(str)), number=("row", likeliest.astype(np.float32)))
+    for form, same in (("onehot:lexicon", "label"), ("id:lexicon", "number")):
+        np.testing.assert_allclose(probes.encode(dataset, [form]).uv, probes.encode(plain, [same]).uv)
