@@ -38,6 +38,7 @@ METRIC_NAMES = {
     "top5": "Top-5",
     "mrr": "Mean reciprocal rank",
 }
+_SHARES = ("accuracy", "macro_f1", "top1", "top5", "mrr")  # they lie between 0 and 1
 
 Results = Sequence[xr.Dataset]
 Drawings = Iterator[tuple[str, Callable[[], Figure]]]
@@ -100,6 +101,8 @@ def curve(
     low, high = (
         y + result.get(f"{band}_{end}", result[band]).values - result[band].values for end in ("low", "high")
     )
+    if score.removeprefix("by_") in _SHARES and result.attrs.get("probe") != "compare":
+        low, high = low.clip(0, 1), high.clip(0, 1)
     if len(x) == 1 or "layer" not in result.dims:  # nothing to join with a line
         place = next((index for index, each in enumerate(among) if name_of(each) == name_of(result)), 0)
         x = x + 0.08 * (place - (max(len(among), 1) - 1) / 2) * ("layer" not in result.dims)

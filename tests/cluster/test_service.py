@@ -19,6 +19,7 @@ from actstore import ActstoreError, InputError
 from cluster.service.jobs import MOST_UNFINISHED, Jobs
 from cluster.service.results import Results
 from tests.network import wait_until
+from tests.test_docs import ROOT, examples
 
 pytestmark = pytest.mark.xdist_group("service")
 
@@ -242,3 +243,13 @@ def test_schemathesis_finds_no_server_error(service, tmp_path):
         f"Authorization: Bearer {service.token}",
     ]
     subprocess.run([*command, *options], cwd=tmp_path, check=True, timeout=600)
+
+
+def test_the_manuals_example_runs(service, monkeypatch):
+    monkeypatch.setenv("ACTSTORE_TOKEN", service.token)
+    (example,) = examples(ROOT / "docs/service.md", "python")
+    exec(
+        example.replace("http://127.0.0.1:8000", service.url).replace("wav2vec2-base-960h", "speech"),
+        variables := {},
+    )
+    assert variables["fit"].attrs["probe"] == "decode"
