@@ -78,3 +78,11 @@ def store_path(tmp_path_factory, corpus, speech_model, text_model):
 @pytest.fixture
 def store_copy(store_path, tmp_path):
     return Path(shutil.copytree(store_path, tmp_path / "run.zarr"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In parallel runs, a class or file stays in one process, with the fixtures that it has made."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.parent.nodeid.replace("::", "-")))

@@ -234,3 +234,12 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     assert dataset.activations[1, 5, 7] == pytest.approx(0.3894701, abs=1e-6)
     assert dataset.acoustics.shape == (12, 25)
     assert list(store.info()["datasets"]["text"]["skipped"]) == ["x-1-1"]
+    assert list(store) == ["selection", "speech", "text"]
+    for name, stored in store.items():
+        plain = xr.open_zarr(tmp_path / "run.zarr" / name, consolidated=False, chunks=None).sel(
+            layer=stored.layer
+        )
+        assert set(plain.variables) == set(stored.variables)
+        for key, variable in stored.variables.items():
+            np.testing.assert_array_equal(variable.values, plain[key].values.astype(variable.dtype))
+    assert "[" in actstore.top_rows(store["selection"], 0).context.iloc[0]

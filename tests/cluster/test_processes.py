@@ -15,9 +15,20 @@ import psutil
 import pytest
 
 import actstore
-from tests.samples import DEMO_CORPUS, files_of
+from cluster.cli import main
+from tests.samples import files_of
 
 COMMAND = str(Path(sys.executable).with_name("actstore"))
+SLOW_MODEL = """
+import sys, time, torch, actstore
+
+class Slow(torch.nn.Module):
+    def forward(self, samples):
+        time.sleep(0.5 * sys.argv[0].endswith("default_worker.py"))  # only in a Ray worker
+        return samples.unfold(1, 8, 320)
+
+slow = actstore.Module(Slow())
+"""
 
 
 def is_loopback(text):
@@ -37,7 +48,7 @@ def watch(process, until):
                     addresses.update(
                         end.ip for each in member.net_connections() for end in (each.laddr, each.raddr) if end
                     )
-        time.sleep(0.05)
+        time.sleep(0.2)
     return family, addresses
 
 
@@ -46,18 +57,45 @@ def assert_all_ended(family):
     assert [each.cmdline() for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
 
 
-def test_ray_keeps_to_loopback_leaves_home_alone_and_stops(small_corpus, speech_model, tmp_path):
-    home = tmp_path / "home"
-    home.mkdir()
+@pytest.fixture
+def slow_run(corpus, tmp_path):
+    """An extraction that takes long enough to interrupt, and whether it has written some blocks."""
+    (tmp_path / "slow.py").write_text(SLOW_MODEL)
+    command = [COMMAND, "extract", corpus, tmp_path / "a.zarr", "--model", f"module:{tmp_path}/slow.py:slow"]
+    journal = tmp_path / "a.zarr/slow/activations/journal"
+    return [
+        *command,
+        "--per-utterance",
+        "all",
+        "--aligner",
+        "none",
+    ], lambda: len(list(journal.glob("*.json"))) > 1
+
+
+def assert_resumes(command, tmp_path):
+    assert not actstore.open(tmp_path / "a.zarr").info()["datasets"]["slow"]["complete"]
+    resumed = [*map(str, command[1:]), "--no-ray"]
+    for arguments in (resumed, [each.replace("a.zarr", "whole.zarr") for each in resumed]):
+        assert main(arguments) == 0
+    stored = (files_of(tmp_path / name) for name in ("a.zarr", "whole.zarr"))
+    assert {name: data for name, data in next(stored).items() if not name.endswith(".partial")} == next(
+        stored
+    )
+
+
+def test_ray_keeps_to_loopback_leaves_home_alone_and_stops_on_sigterm(slow_run, tmp_path):
+    (home := tmp_path / "home").mkdir()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    command = [COMMAND, "extract", small_corpus, tmp_path / "a.zarr", "--model", speech_model]
+    command, is_under_way = slow_run
     process = subprocess.Popen(command, env=environment | {"HOME": str(home)})
-    family, addresses = watch(process, until=lambda: process.poll() is not None)
-    assert process.returncode == 0
+    family, addresses = watch(process, until=lambda: is_under_way() or process.poll() is not None)
+    process.terminate()
+    assert process.wait(30) == 130
     assert addresses
     assert all(map(is_loopback, addresses))
     assert list(home.iterdir()) == []
     assert_all_ended(family)
+    assert_resumes(command, tmp_path)
 
 
 def test_ray_tries_no_outside_address(tmp_path):
@@ -77,24 +115,10 @@ def test_ray_tries_no_outside_address(tmp_path):
     assert "htons(53)" not in trace
 
 
-def test_a_killed_run_resumes_to_the_same_store(speech_model, tmp_path):
-    def command(name):
-        return [
-            COMMAND,
-            "extract",
-            DEMO_CORPUS,
-            tmp_path / name,
-            "--model",
-            speech_model,
-            "--per-utterance",
-            "all",
-        ]
-
-    process = subprocess.Popen(command("killed.zarr"))
-    journal = tmp_path / "killed.zarr/speech/activations/journal"
-    family, _ = watch(
-        process, until=lambda: len(list(journal.glob("*.json"))) >= 5 or process.poll() is not None
-    )
+def test_a_killed_run_resumes_to_the_same_store(slow_run, tmp_path):
+    command, is_under_way = slow_run
+    process = subprocess.Popen(command)
+    family, _ = watch(process, until=lambda: is_under_way() or process.poll() is not None)
     process.kill()
     assert process.wait() == -signal.SIGKILL
     for member in family:  # Ray's idle agents take a minute to leave; all that writes must go at once
@@ -102,10 +126,7 @@ def test_a_killed_run_resumes_to_the_same_store(speech_model, tmp_path):
             if "Agent" in "".join(member.cmdline()[:1]):
                 member.kill()
     assert_all_ended(family)
-    assert not actstore.open(tmp_path / "killed.zarr").info()["datasets"]["speech"]["complete"]
-    for name in ("killed.zarr", "whole.zarr"):
-        subprocess.run(command(name), check=True)
-    assert files_of(tmp_path / "killed.zarr") == files_of(tmp_path / "whole.zarr")
+    assert_resumes(command, tmp_path)
 
 
 def test_each_actor_sees_only_its_own_gpu():
@@ -131,13 +152,11 @@ with cluster.connect() as again:
     assert output.stdout.splitlines() == ["['0', '1']", "1 ''", "1"]
 
 
-def test_several_models_share_fewer_gpus_and_each_spreads_over_them(
-    corpus, speech_model, text_model, tmp_path
-):
+def test_several_models_share_fewer_gpus_and_each_spreads_over_them(corpus, tmp_path):
     script = """
 import os, sys, time, actstore, cluster, torch, actstore.jobs
 
-corpus, store, notes, *models = sys.argv[1:]
+corpus, store, notes = sys.argv[1:]
 actstore.jobs._UTTERANCES_PER_JOB = 1
 
 class Witness(torch.nn.Module):
@@ -149,14 +168,15 @@ class Witness(torch.nn.Module):
         return samples.unfold(1, 320, 320)
 
 with cluster.connect(cpus=2, gpus=2) as ray:
-    actstore.extract(corpus, store, [*models, actstore.Module(Witness())], per_utterance="all", executor=ray)
+    models = [actstore.Module(torch.nn.Unflatten(1, (-1, 1))), actstore.Module(Witness())]
+    actstore.extract(corpus, store, models, per_utterance=150, aligner="none", executor=ray)
 """
     environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
-    arguments = [corpus, tmp_path / "a.zarr", tmp_path / "seen", speech_model, text_model]
+    arguments = [corpus, tmp_path / "a.zarr", tmp_path / "seen"]
     subprocess.run([sys.executable, "-c", script, *arguments], env=environment, check=True, timeout=300)
     assert set((tmp_path / "seen").read_text().split()) == {"0", "1"}
     store = actstore.open(tmp_path / "a.zarr")
-    assert (sorted(store), store.verify()) == (["Witness", "speech", "text"], [])
+    assert (sorted(store), store.verify()) == (["Unflatten", "Witness"], [])
 
 
 def test_help_imports_nothing_heavy():

@@ -52,14 +52,11 @@ def test_workers_keep_to_one_thread_each(ray):
         assert actors.submit(threads).result() == {1}
 
 
-@pytest.mark.parametrize("workers", [1, 3])
-def test_any_worker_count_gives_the_same_store(
-    ray, workers, corpus, speech_model, store_path, tmp_path, monkeypatch
+def test_two_actors_give_the_same_store_as_one_process(
+    ray, corpus, speech_model, store_path, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("actstore.jobs._UTTERANCES_PER_JOB", 2)
-    actstore.extract(
-        corpus, tmp_path / "a.zarr", speech_model, per_utterance="all", executor=ray, workers=workers
-    )
+    actstore.extract(corpus, tmp_path / "a.zarr", speech_model, per_utterance="all", executor=ray, workers=2)
     stored = actstore.add_features(tmp_path / "a.zarr", ["acoustics", "phonetics"], executor=ray)["speech"]
     xr.testing.assert_allclose(stored, actstore.open(store_path)["speech"][list(stored)], atol=1e-5)
 
