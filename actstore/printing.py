@@ -1,6 +1,10 @@
 """Users' text stays text in a terminal and in a spreadsheet."""
 
+import re
+
 import pandas as pd
+
+_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def printable(text: str) -> str:
@@ -16,4 +20,4 @@ def as_csv(table: pd.DataFrame, *, header: bool = True) -> bytes:
 
 def _inert(value: object) -> object:
     is_formula = isinstance(value, str) and len(value) > 1 and value[0] in "=+-@\t\r"
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if is_formula and not _NUMBER.fullmatch(str(value)) else value

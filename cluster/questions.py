@@ -22,7 +22,6 @@ from probes.device import Device
 from probes.estimators import resolve_method
 from probes.naming import LAYER, default_features, feature_sets
 from probes.ridge import ALPHAS, check_alphas
-from probes.split import AUTO
 
 Datasets = Mapping[str, xr.Dataset]
 
@@ -78,8 +77,8 @@ class SplitOptions(Strict):
 
     def labels(self) -> set[str]:
         """The row labels that were named."""
-        named = [getattr(self, key) for key in self.model_fields_set & {"group", "stratify", "balance"}]
-        return {name for name in (*named, *(self.train_on or ()), *(self.test_on or ())) if name} - {AUTO}
+        named = self.model_dump(include={"group", "stratify", "balance"}, exclude_defaults=True).values()
+        return {name for name in (*named, *(self.train_on or ()), *(self.test_on or ())) if name}
 
 
 class Question(Strict):

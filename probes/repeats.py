@@ -1,6 +1,7 @@
 """A probe repeated over seeds."""
 
 import json
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -36,6 +37,11 @@ def repeat(
         probe(each, *arguments, split=replace(split, seed=seed), **options)
         for each, seed in zip(datasets, seeds, strict=True)
     ]
+    if len({run.attrs["test_digest"] for run in runs}) == 1:
+        warnings.warn(
+            "Every seed tests on the same rows, so the seed margins leave out the luck of the split.",
+            stacklevel=2,
+        )
     stacked = xr.concat(
         [run.drop_dims(["row", "replicate"]) for run in runs], "seed", join="outer", data_vars="all"
     )

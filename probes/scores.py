@@ -9,7 +9,7 @@ import xarray as xr
 
 from actstore.errors import InputError
 from actstore.labels import Labels
-from probes.intervals import leave_one_out, ratio, with_interval
+from probes.intervals import half_width, leave_one_out, ratio, with_interval
 from probes.sample import Sample
 from probes.scaling import Scaling
 from probes.variables import Variable
@@ -99,19 +99,25 @@ def contrast(scorers: list[Scorer], label: Labels, reference: str, sample: Sampl
             f"{label.name}."
         )
 
-    def replicates(scorer: Scorer, rows: np.ndarray) -> np.ndarray:
-        scores = scorer(rows).scores[METRICS.index("macro_f1" if scorer.is_labels else "r2"), :probes].mean(0)
+    def scored(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        """Each target's score, each block's part in its standard error, and how many blocks have rows."""
+        scores = np.array(
+            [
+                each(rows).scores[METRICS.index("macro_f1" if each.is_labels else "r2"), :probes]
+                for each in scorers
+            ]
+        ).mean(1)
         has_rows = np.bincount(sample.test_blocks[rows], minlength=sample.blocks) > 0
-        # Leaving out a block without such rows changes nothing. A single block gives no interval.
-        scores[1:][~has_rows] = scores[0]
-        return scores if has_rows.sum() > 1 else np.append(scores[0], np.full(sample.blocks, np.nan))
+        without, blocks = scores[:, 1:], int(has_rows.sum())
+        deviations = np.where(has_rows, without - without[:, has_rows].mean(1, keepdims=True), 0)
+        return scores[:, 0], deviations * np.sqrt((blocks - 1) / blocks), blocks
 
-    first, rest = (
-        xr.DataArray([replicates(scorer, rows) for scorer in scorers], dims=("contrast", "replicate"))
-        for rows in sides
-    )
-    means = {"reference_score": first.isel(replicate=0), "others_score": rest.isel(replicate=0)}
-    return xr.Dataset(means | with_interval("difference", first - rest))
+    (first, first_parts, first_blocks), (rest, rest_parts, rest_blocks) = map(scored, sides)
+    error = xr.DataArray(np.linalg.norm(first_parts - rest_parts, axis=1))
+    margin = half_width(error, min(first_blocks, rest_blocks)).values  # the smaller side sets Student's t
+    found = {"reference_score": first, "others_score": rest, "difference": first - rest}
+    found |= {"difference_low": first - rest - margin, "difference_high": first - rest + margin}
+    return xr.Dataset({name: ("contrast", values) for name, values in found.items()})
 
 
 def score_variables(

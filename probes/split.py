@@ -100,7 +100,7 @@ def group_of(dataset: xr.Dataset, split: Split) -> str | None:
     if split.group != AUTO:
         return split.group
     if not _has(dataset, "utterance"):
-        return None
+        return "sentence" if _has(dataset, "sentence") else None
     # A text model gives equal texts equal states, whoever says them, so the copies must stay together.
     if dataset.attrs.get("modality") == "text" and _has(dataset, "sentence"):
         return min(("utterance", "sentence"), key=lambda name: row_label(dataset, name).width)

@@ -9,6 +9,8 @@ import xarray as xr
 
 from actstore.errors import InputError
 from actstore.store.dataset import layer_variables
+from actstore.store.folder import Folder
+from actstore.store.group import Group
 from actstore.store.transcripts import read_transcripts
 
 
@@ -22,7 +24,9 @@ def write_arrays(dataset: xr.Dataset, folder: Path) -> None:
     inside = labels["utterance"] == labels["utterance"].shift()
     hop = labels["time"].diff()[inside].median()
     if (
-        dataset.attrs.get("level") != "frame"
+        [dataset.attrs.get(key) for key in ("level", "per_utterance", "keep_silence")]
+        != ["frame", "all", True]
+        or _lacks_rows(dataset, labels["utterance"])
         or (labels["position"].diff()[inside] != 1).any()
         or labels["utterance"][~inside].duplicated().any()
     ):
@@ -44,6 +48,13 @@ def write_arrays(dataset: xr.Dataset, folder: Path) -> None:
             records.append((name, f"{stem}.npy", texts.get(str(name), ""), rows["speaker"].iloc[0]))
     manifest = pd.DataFrame(records, columns=["id", "audio", "text", "speaker"])
     manifest.to_json(folder / "manifest.jsonl", orient="records", lines=True)
+
+
+def _lacks_rows(dataset: xr.Dataset, utterances: pd.Series) -> bool:
+    """Whether any of these utterances has more rows in the store."""
+    source = dataset.encoding.get("source")
+    stored = Group(Folder(source)).column("utterance").counts() if source else {}
+    return any(stored.get(name, count) != count for name, count in utterances.value_counts().items())
 
 
 def _ctm_lines(name: str, labels: pd.Series, identities: pd.Series, hop: float) -> Iterator[str]:

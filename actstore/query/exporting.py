@@ -22,6 +22,7 @@ from actstore.store.dataset import layer_variables
 from actstore.store.folder import Location
 from actstore.store.lazy import slabs
 from actstore.store.store import write
+from actstore.store.transcripts import without_gaps
 
 
 def export(dataset: xr.Dataset, path: Location, *, activations: bool = True) -> None:
@@ -30,6 +31,9 @@ def export(dataset: xr.Dataset, path: Location, *, activations: bool = True) -> 
     activations: False leaves them out of a table, which then holds the labels and features.
     """
     suffix = check_ending(path)
+    if not activations and suffix in (".zarr", ".arrays"):
+        raise InputError(f"{suffix} always holds activations. Write the labels alone as .parquet or .csv.")
+    dataset = without_gaps(dataset)
     if suffix == ".zarr":
         write(path, dataset, name=dataset.attrs.get("name", "activations"))
         return
@@ -58,6 +62,8 @@ def check_ending(path: Location) -> str:
 
 def _npy(dataset: xr.Dataset, activations: bool) -> Iterator[Any]:
     """(rows, units) for one layer, and (layers, rows, units) for several."""
+    if not activations:
+        raise InputError(".npy holds only activations. Ask for the labels alone as a table.")
     layers = list(layer_variables(dataset).values())
     shape = layers[0].shape if len(layers) == 1 else (len(layers), *layers[0].shape)
     header = io.BytesIO()

@@ -18,9 +18,20 @@ from actstore.store.dataset import ACTIVATION_DIMS
 from actstore.store.folder import Location
 from actstore.tables import as_numbers, read_table, take_aliases
 
-_NAMES = {"utterance": (*ALIASES["id"][1:], "sentence_id", "id"), "speaker": ALIASES["speaker"]}
+_NAMES = {"utterance": (*ALIASES["id"][1:], "sentence_id"), "speaker": ALIASES["speaker"]}
 _NUMERIC = ("time", "position", "char_start", "char_end")
-_KEYS = [*_NAMES["utterance"], *_NAMES["speaker"], "word", "token", "phone", "label", "row", *_NUMERIC]
+_KEYS = [
+    *_NAMES["utterance"],
+    *_NAMES["speaker"],
+    "id",
+    "sentence",
+    "word",
+    "token",
+    "phone",
+    "label",
+    "row",
+    *_NUMERIC,
+]
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,8 @@ def read_dumps(files: Location | Sequence[Location], labels: Any) -> xr.Dataset:
     labels: a table with a line for each row, in the same order.
     """
     table = take_aliases(read_table(labels, _KEYS), _NAMES)
+    if "utterance" not in table and "id" in table and table["id"].duplicated().any():  # not a row number
+        table = table.rename(columns={"id": "utterance"})
     paths = [Path(each).expanduser() for each in ([files] if isinstance(files, str | os.PathLike) else files)]
     dumps = [dump for path in paths for dump in _open(path)]
     if len(dumps) == 1 and len(dumps[0].shape) == 3:

@@ -35,10 +35,12 @@ def select(
     steps: list[Any] = []
     if layers is not None:
         known = [str(label) for label in layer_variables(dataset)]
-        wanted = set(_texts(layers))
-        for layer in wanted.difference(known) if wanted else [""]:
+        wanted = dict.fromkeys(_texts(layers))
+        for layer in wanted.keys() - known if wanted else [""]:
             raise unknown_name("layer", layer, known)
-        dataset = dataset.isel(layer=sorted(map(known.index, wanted)), missing_dims="ignore")
+        dataset = dataset.isel(layer=list(map(known.index, wanted)), missing_dims="ignore")
+    if (where or per_utterance) and "row" not in dataset.coords:  # rows keep their numbers
+        dataset = dataset.assign_coords(row=np.arange(dataset.sizes["row"]))
     if where:
         rows = np.flatnonzero(matching(dataset, where))
         steps.append({name: _parts(name, condition) for name, condition in where.items()})
@@ -53,7 +55,7 @@ def select(
 
 
 def matching(dataset: xr.Dataset, where: Where | None) -> np.ndarray:
-    """Whether each row meets every condition. Ranges include both ends."""
+    """Whether each row meets every condition. Ranges include both ends; `not` needs a value."""
     keep = np.ones(dataset.sizes["row"], bool)
     for name, condition in (where or {}).items():
         array, parts = row_variable(dataset, name), _parts(name, condition)
@@ -104,7 +106,7 @@ def _matching_labels(name: str, classes: np.ndarray, parts: dict[str, Any]) -> n
     for part in parts.keys() & {"in", "not"}:
         for value in pd.Index(parts[part], dtype=object).difference(index):
             raise unknown_name(name, value, classes[:-1])
-        keep &= index.isin(parts[part]) == (part == "in")
+        keep &= index.isin(parts[part]) if part == "in" else ~index.isin([*parts[part], ""])
     if bounds := {part: parts[part] for part in parts.keys() & {"min", "max"}}:
         keep &= _matching_numbers(name, _numbers(name, classes), bounds)
     return keep
@@ -120,6 +122,7 @@ def _matching_numbers(name: str, values: np.ndarray, parts: dict[str, Any]) -> n
         for part, wanted in parts.items():
             if part in ("in", "not"):
                 keep &= np.isin(values, _numbers(name, wanted).astype(precision), invert=part == "not")
+                keep &= ~np.isnan(values)
             else:
                 keep &= (np.greater_equal if part == "min" else np.less_equal)(values, precision.type(wanted))
     return keep

@@ -40,4 +40,11 @@ def carry_transcripts(dataset: xr.Dataset, store: Folder) -> xr.Dataset:
     group.save(manifest)
     for name, values in (("utterance", texts), ("text", texts.values())):
         group.put(name, ("utterance",), np.array(list(values), dtype=object))
-    return dataset.assign_attrs(corpus=group.name)
+    return without_gaps(dataset).assign_attrs(corpus=group.name)
+
+
+def without_gaps(dataset: xr.Dataset) -> xr.Dataset:
+    """A feature's note on what it had no values for quotes words from the whole corpus."""
+    dataset = dataset.copy()
+    dataset.attrs = {key: value for key, value in dataset.attrs.items() if not str(key).endswith("_gaps")}
+    return dataset

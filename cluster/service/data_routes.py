@@ -75,8 +75,9 @@ def data_routes(store: Store) -> APIRouter:
     def rows(name: str, request: Slice) -> StreamingResponse:
         """Some rows: an Arrow stream with their labels and features, or their activations as .npy."""
         dataset = select(opened(store, name), request.where, layers=request.layers)
-        has_activations = request.activations or request.format == "npy"
-        size = sum(each.nbytes for key, each in dataset.items() if has_activations or key != "activations")
+        size = sum(
+            each.nbytes for key, each in dataset.items() if request.activations or key != "activations"
+        )
         if size > LARGEST_SLICE:
             raise RefusedError(
                 413,

@@ -1,5 +1,6 @@
 """The Python program that reproduces some results. Users' text goes into it only as literals."""
 
+import re
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
@@ -30,6 +31,11 @@ def _statements(store: Store, probe: str, options: dict[str, Any]) -> list[str]:
     lines = [
         f"ds = actstore.select(store[name], {_keywords(selection)})" if selection else "ds = store[name]"
     ]
+    if "layers" in selection and (named := sorted(set(re.findall(r"layer:(\d+)", repr(options))))):
+        listed = ", ".join(
+            f"'layer:{each}': store[name].activations.sel(layer={int(each)}, drop=True)" for each in named
+        )
+        lines[0] = lines[0].replace("store[name]", f"store[name].assign({{{listed}}})", 1)
     seeds, drawn = options.get("seeds"), f"actstore.select(ds, per_utterance={count}, seed={{}})"
     if count and seeds:
         lines.append(f"ds = [{drawn.format('seed')} for seed in {seeds!r}]")

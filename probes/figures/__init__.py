@@ -65,4 +65,7 @@ def _with_dims(result: xr.Dataset) -> xr.Dataset:
         for name in ("layer", "inputs", "removed", "target")
         if name in result.coords and name not in result.dims
     ]
-    return result.drop_dims("row", errors="ignore").expand_dims(dropped)
+    result = result.drop_dims("row", errors="ignore").expand_dims(dropped)
+    return (
+        result.sortby("layer") if "layer" in result.dims and result["layer"].dtype.kind in "iuf" else result
+    )

@@ -37,10 +37,11 @@ class Aligned:
     test: list[str]
     losses: pd.DataFrame  # by epoch
 
-    @property
-    def split(self) -> Split:
-        """For probes on the encoder: they test only on utterances that it never saw."""
-        return Split(train_on={"utterance": self.training}, test_on={"utterance": self.test})
+    def split(self, dataset: xr.Dataset) -> Split:
+        """For probes on a dataset of the encoder: they test only on utterances that it never saw."""
+        present = set(row_label(dataset, "utterance").columns)
+        training, test = (sorted(present.intersection(side)) for side in (self.training, self.test))
+        return Split(train_on={"utterance": training}, test_on={"utterance": test})
 
 
 def align_encoder(

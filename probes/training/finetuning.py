@@ -12,11 +12,11 @@ import torch
 from actstore.corpus.base import CorpusOptions, Utterance
 from actstore.corpus.reading import read_corpus
 from actstore.errors import InputError, UtteranceError
-from actstore.labels import row_label
+from actstore.labels import Labels, row_label
 from actstore.models.checkpoint import Checkpoint
 from actstore.signals import read_audio
 from actstore.store.folder import Location
-from actstore.work import progress
+from actstore.work import progress, thread_map
 from probes.device import Device
 from probes.sample import draw_sample
 from probes.split import Split
@@ -25,7 +25,6 @@ log = logging.getLogger("actstore")
 
 SIDES_FILE = "utterances.jsonl"
 _HEAD_SPEED_UP = 10  # the new head learns this much faster than the rest
-_MOST_SCORED = 200  # held-out utterances
 
 
 def finetune(
@@ -58,7 +57,8 @@ def finetune(
     classes = row_label(rows, label)
     if classes.width < 2 or not corpus.has("audio"):
         raise InputError(f"Fine-tuning needs audio, and at least two values of {label}.")
-    fold = draw_sample(rows, Split(stratify=label, test=held_out, folds=2, seed=seed), [classes]).fold
+    audio = Labels.of("readable audio", thread_map(_is_readable, utterances))  # before hours of training
+    fold = draw_sample(rows, Split(stratify=label, test=held_out, folds=2, seed=seed), [classes, audio]).fold
     training, test = np.flatnonzero(fold >= 0), np.flatnonzero(fold == -1)
     source, random = Checkpoint.fetch(model), np.random.default_rng(seed)
     extractor = source.load("AutoFeatureExtractor")
@@ -78,7 +78,7 @@ def finetune(
             learning_rate,
         )
     with torch.inference_mode():
-        scored = (batch(each[None]) for each in random.permutation(test)[:_MOST_SCORED])
+        scored = (batch(each[None]) for each in test)
         accuracy = float(
             np.mean([(network(**each).logits.argmax() == each["labels"]).item() for each in scored])
         )
@@ -142,12 +142,15 @@ def _batches(rows: np.ndarray, steps: int, size: int, random: np.random.Generato
     return np.concatenate(epochs)[: steps * size].reshape(steps, size)
 
 
+def _is_readable(utterance: Utterance) -> str | None:
+    try:
+        read_audio(utterance)
+    except UtteranceError:
+        return None
+    return "yes"
+
+
 def _crop(utterance: Utterance, rate: int, seconds: float, random: np.random.Generator) -> np.ndarray:
     """A short utterance is repeated to fill its crop."""
-    try:
-        samples, length = read_audio(utterance, rate), round(seconds * rate)
-    except UtteranceError as error:
-        raise InputError(
-            f"Cannot use {utterance.id}: {error}. Leave it out with --only utterance!=ID."
-        ) from None
+    samples, length = read_audio(utterance, rate), round(seconds * rate)
     return np.resize(samples[random.integers(max(0, len(samples) - length) + 1) :], length)

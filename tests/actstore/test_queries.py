@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from scipy.spatial.distance import cdist
 
 import actstore
+import probes
 from actstore import InputError
 from actstore.query.tabular import from_table
 from actstore.store.array import BlockArray
@@ -222,7 +223,7 @@ def test_a_layer_becomes_a_corpus_of_arrays_with_its_alignment(small_corpus, tmp
     for name in ("activations", "utterance", "speaker", "word", "phone"):
         np.testing.assert_array_equal(again[name].values, mel[name].values)
     with pytest.raises(InputError, match="every frame"):
-        actstore.export(actstore.select(mel, per_utterance=5), tmp_path / "few.arrays")
+        actstore.export(actstore.select(mel, {"time": {"max": 1}}), tmp_path / "few.arrays")
 
 
 def test_xarray_reads_a_store_without_actstore(store_path, speech):
@@ -239,3 +240,37 @@ print(json.dumps([one.values.tolist() for one in (rows.activations[1, 7], rows.a
     assert json.loads(output) == [
         each.values.tolist() for each in (speech.activations[1, 7], speech.word, speech.pos)
     ]
+
+
+def test_rows_without_a_value_meet_no_negation_and_keep_their_numbers():
+    bare = simulate(utterances=1, rows_each=3).assign_coords(
+        l1=("row", ["en", "", "de"]), pitch=("row", [1, np.nan, 2])
+    )
+    for where in ({"l1": {"not": "en"}}, {"pitch": {"not": 1}}):
+        assert list(actstore.select(bare, where).row) == [2]
+    assert list(actstore.select(bare, layers=[1, 0]).layer) == [1, 0]
+
+
+def test_exports_keep_negative_numbers_and_drop_notes_on_other_rows(tmp_path):
+    rows = (
+        SOURCE.isel(row=[0, 1])
+        .assign_coords(snr=("row", ["-0.85", "-1+1"]))
+        .assign_attrs(lexicon_gaps="zelenkova")
+    )
+    for ending in ("csv", "parquet", "zarr"):
+        actstore.export(rows, tmp_path / f"a.{ending}")
+    assert list(pd.read_csv(tmp_path / "a.csv").snr) == ["-0.85", "'-1+1"]
+    assert b"zelenkova" not in b"".join(files_of(tmp_path).values())
+    for ending in ("npy", "zarr"):
+        with pytest.raises(InputError, match="labels alone"):
+            actstore.export(rows, tmp_path / f"b.{ending}", activations=False)
+
+
+def test_imported_rows_are_grouped_by_sentence_and_not_by_a_row_number(tmp_path):
+    np.save(tmp_path / "a.npy", SOURCE.activations[0])
+    labels = pd.DataFrame(
+        {"id": range(900), "sentence": SOURCE.utterance.values, "label": SOURCE.phone.values}
+    )
+    assert (
+        '"group": "sentence"' in probes.decode(actstore.read_dumps(tmp_path / "a.npy", labels), "label").split
+    )

@@ -199,6 +199,7 @@ def test_the_shown_program_reproduces_the_result(service, tmp_path, monkeypatch)
     options = {
         "targets": "phone",
         "by": "speaker",
+        "given": "layer:0",
         "where": where,
         "layers": [1],
         "seeds": [1, 2],

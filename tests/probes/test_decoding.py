@@ -300,3 +300,18 @@ def test_the_three_forms_of_posteriors():
     plain = dataset.assign(label=("row", likeliest.astype(str)), number=("row", likeliest.astype(np.float32)))
     for form, same in (("onehot:lexicon", "label"), ("id:lexicon", "number")):
         np.testing.assert_allclose(probes.encode(dataset, [form]).uv, probes.encode(plain, [same]).uv)
+
+
+def test_a_contrast_with_two_reference_groups_covers_no_difference():
+    from actstore.labels import Labels
+    from probes.sample import Sample
+    from probes.scores import Scorer, contrast
+
+    random, cell, misses = np.random.default_rng(0), np.arange(21).repeat(40).astype(np.int16), 0
+    sample, side = Sample(cell, folds=1), Labels.of("side", np.where(cell > 18, "few", "many"))
+    for _ in range(200):
+        truth = Labels.of("target", random.integers(2, size=len(cell)))
+        guesses = (truth.codes ^ (random.random(len(cell)) < random.uniform(0.1, 0.4, 21)[cell]))[40:]
+        found = contrast([Scorer(truth, None, sample, [guesses])], side, "few", sample, 1)
+        misses += not found.difference_low.item() < 0 < found.difference_high.item()
+    assert misses <= 14

@@ -54,14 +54,14 @@ def test_alignment_learns_without_batching_and_never_reads_the_test_side(trials,
     aligned = probes.align_encoder(before, folder, targets, epochs=12, batch_size=16, learning_rate=0.05)
     assert read == set(aligned.training)
     assert len(aligned.test) == 24 and not read.intersection(aligned.test)
-    fits = [
-        probes.retrieve(
-            actstore.extract(folder, tmp_path / "a.zarr", model, name=name)[name],
-            targets,
-            split=aligned.split,
-        )
-        for name, model in (("after", aligned.encoder), ("before", before))
+    models = {"after": aligned.encoder, "before": before}
+    stored = [
+        actstore.extract(folder, tmp_path / "a.zarr", model, name=name)[name]
+        for name, model in models.items()
     ]
+    fits = [probes.retrieve(each, targets, split=aligned.split(each)) for each in stored]
+    fewer = stored[0].isel(row=slice(100, None))
+    assert probes.retrieve(fewer, targets, split=aligned.split(fewer)).top1.notnull().any()
     assert list(fits[0].test_row.values) == aligned.test
     assert probes.compare(*fits).mrr_low.sel(trials="all").item() > 0.1
 
