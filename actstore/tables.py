@@ -144,6 +144,11 @@ def _delimited(file: str, keys: Collection[str], most: int | None) -> pd.DataFra
                     cells = [cell.strip() for cell in cells]
                     if any(cells[len(names) :]):
                         raise csv.Error(f"it has {len(cells)} cells, and the header has {len(names)}")
+                    if not is_quoted and 0 < len(cells) < len(names) and re.fullmatch('"[^"]*', cells[-1]):
+                        raise InputError(
+                            f"{file}, line {skipped + reader.line_num}: a cell holds a line break. Remove "
+                            "it, or save the table as CSV."
+                        )
                     if any(cells) and cells != header:
                         yield cells[: len(names)] + [""] * (len(names) - len(cells))
             except csv.Error as error:

@@ -109,7 +109,7 @@ def _spoken(frames: Units, alignment: Alignment, level: str) -> tuple[list[np.nd
     )
     if not len(bounds):
         remedy = "a transcript" if level == "word" else "an alignment with phones, or --phones"
-        raise UtteranceError(f"it has no aligned {level}s, which need {remedy}")
+        raise UtteranceError(f"no {level} was found in it; {level}s come from {remedy}")
     middles, edges = bounds.mean(1).round(6), np.searchsorted(frames.times, bounds)
     groups = [
         np.arange(first, end) if end > first else np.abs(frames.times - middle).argmin(keepdims=True)

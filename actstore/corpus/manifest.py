@@ -93,8 +93,10 @@ def from_table(data: Any, source: Source) -> pd.DataFrame:
 
 def segments(table: pd.DataFrame, where: str) -> pd.Series:
     """From columns `start` and `end` in seconds, where an empty one means that end of the file."""
-    starts = np.nan_to_num(as_numbers(table["start"], where))
-    ends = np.nan_to_num(as_numbers(table["end"], where), nan=np.inf)
+    starts, ends = (as_numbers(table[end], where) for end in ("start", "end"))
+    if np.isfinite(starts).any() and (lost := np.isnan(starts) & np.isfinite(ends)).any():
+        raise InputError(f"{where}: the segment that ends at {ends[lost][0]} has no start. Fill it in.")
+    starts, ends = np.nan_to_num(starts), np.nan_to_num(ends, nan=np.inf)
     if (wrong := (starts < 0) | (ends <= starts)).any():
         raise InputError(
             f"{where}: a segment must end after it starts, unlike {starts[wrong][0]} to {ends[wrong][0]}."

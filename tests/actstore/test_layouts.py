@@ -106,6 +106,8 @@ def test_common_voice_keeps_its_bare_quotes(folder):
         (b"a,b\nc,d\n", "no header line"),
         (b"id,text,Text\na,b,c\n", "more than one column named text"),
         (b"id,text\n,b\n", "no id in row 1"),
+        (b'id\ttext\tage\na\t"one\ntwo"\t7\n', "line 2: a cell holds a line break"),
+        (b"audio,start,end\na.wav,0,1\na.wav,,2\n", "ends at 2.0 has no start"),
     ],
 )
 def test_an_ambiguous_manifest_is_refused_with_the_cause(folder, data, message):
