@@ -61,3 +61,16 @@ def _train(study: Study, model: str, options: Alignment, corpus: Corpus, store: 
     aligned.losses.to_csv(path.with_suffix(".csv"))
     save_file(weights, path, {"key": key, "sides": json.dumps(sides)})
     return sides
+
+
+def describe_training(study: Study) -> list[str]:
+    return [
+        f"{request.dataset} was trained on the training side of the split to pick its utterance's mean in "
+        f"{options.targets}, through a linear head on its mean output: symmetric InfoNCE with a learned "
+        "temperature, "
+        f"AdamW at {options.learning_rate:g}, batches of up to {options.batch_size:,}, and the best of "
+        f"{options.epochs} "
+        "epochs by the loss on the first fold."
+        for request, entry in zip(study.requests(), study.models, strict=True)
+        if (options := entry.align)
+    ]

@@ -22,10 +22,11 @@ from actstore.labels import row_label
 from actstore.query.selection import label_rows
 from actstore.store.folder import Location
 from actstore.store.store import Store
-from cluster.encoders import train_encoders
+from cluster.encoders import describe_training, train_encoders
 from cluster.preflight import check_study, datasets_for
 from cluster.questions import FittedQuestion, Question
 from cluster.study import Study, read_study
+from probes.methods import TITLES
 
 log = logging.getLogger("actstore")
 
@@ -56,9 +57,10 @@ def run_study(
     results = list(
         _results(study, _Datasets(store, study.labels, sides), names, folder / "results", executor)
     )
+    description = " ".join([study.description, *describe_training(study)]).strip()
     title, figures = study.title or "", folder / "figures"
     return probes.report(
-        results, folder / "report.html", title=title, description=study.description, figures=figures
+        results, folder / "report.html", title=title, description=description, figures=figures
     )
 
 
@@ -139,7 +141,7 @@ def _results(
         for first, second in study.compare:
             if first in answers and "test_digest" in answers.get(second, xr.Dataset()).attrs:
                 difference = probes.compare(answers[first], answers[second])
-                difference.attrs["title"] = f"{question.title or label.capitalize()}: comparison"
+                difference.attrs["title"] = f"{question.title or TITLES[question.probe]}: comparison"
                 _save(difference, folder / label / f"{first} minus {second}.zarr")
                 yield difference
 

@@ -10,6 +10,13 @@ import xarray as xr
 from actstore.errors import some
 from probes.sample import TEST_BLOCKS
 
+TITLES = {
+    "encode": "Encoding",
+    "decode": "Decoding",
+    "retrieve": "Retrieval",
+    "similarity": "Similarity",
+    "compare": "Comparison",
+}
 _UNEVEN_SHARE = 0.5
 _METHODS = {
     "ridge": "ridge regression with an unpenalised intercept",
@@ -124,7 +131,7 @@ def describe_data(source: Mapping[str, Any]) -> str:
         f"{source['corpus_utterances']:,} utterances{', lower-cased' * source['lowercased']}, each on its "
         "own "
         "and without batch padding.",
-        f"Its layers are the outputs of {source['modules']}."
+        f"Its layers are taken at: {source['modules']}."
         if "modules" in source
         else "Layer 0 is the first block's input, and layer k the output of block k before any final norm.",
         f"Rows are {count} {level} of each utterance (seed {source['seed']})"

@@ -14,16 +14,9 @@ from actstore.errors import InputError
 from actstore.store.folder import Location
 from probes.figures import FORMATS, drawings, plot, render
 from probes.figures.captions import CAPTIONS
-from probes.methods import cautions, describe_data, describe_probe
+from probes.methods import TITLES, cautions, describe_data, describe_probe
 from probes.results import tables
 
-_TITLES = {
-    "encode": "Encoding",
-    "decode": "Decoding",
-    "retrieve": "Retrieval",
-    "similarity": "Similarity",
-    "compare": "Comparison",
-}
 _TABLE_ROWS = 400
 
 
@@ -41,9 +34,9 @@ def report(
     """
     grouped: dict[tuple[str, ...], list[xr.Dataset]] = {}
     for result in [results] if isinstance(results, xr.Dataset) else results:
-        if result.attrs.get("probe") not in _TITLES:
+        if result.attrs.get("probe") not in TITLES:
             raise InputError("A report is made of the results of probes, such as those of probes.encode.")
-        heading = result.attrs.get("title") or _TITLES[result.attrs["probe"]]
+        heading = result.attrs.get("title") or TITLES[result.attrs["probe"]]
         shape = [result.attrs["probe"], result.attrs.get("compared", ""), str("inputs" in result.coords)]
         grouped.setdefault((heading, *shape), []).append(result)
     sections = [

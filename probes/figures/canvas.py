@@ -105,7 +105,8 @@ def curve(
         low, high = low.clip(0, 1), high.clip(0, 1)
     if len(x) == 1 or "layer" not in result.dims:  # nothing to join with a line
         place = next((index for index, each in enumerate(among) if name_of(each) == name_of(result)), 0)
-        x = x + 0.08 * (place - (max(len(among), 1) - 1) / 2) * ("layer" not in result.dims)
+        is_named = "layer" not in result.dims or result["layer"].dtype.kind not in "iuf"
+        x = x + 0.12 * (place - (max(len(among), 1) - 1) / 2) * is_named  # side by side
         axes.errorbar(
             x,
             y,
