@@ -2,6 +2,8 @@
 
 import logging
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +52,10 @@ def finetune(
     folder, where = Path(output).expanduser(), Device(device).torch_name
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Choose a new or empty folder for the checkpoint.")
-    if min(steps, batch_size, learning_rate) <= 0 or seconds < 0.1:
-        raise InputError("The steps, batch size and learning rate must be above 0, and crops at least 0.1 s.")
+    if min(steps, learning_rate) <= 0 or batch_size < 2 or seconds < 0.1:
+        raise InputError(
+            "Give steps and a learning rate above 0, batches of 2 or more, and crops of 0.1 s or more."
+        )
     corpus = read_corpus(corpus, CorpusOptions(**reading), folder).digested()
     rows, utterances = corpus.labels(), corpus.utterances()
     classes = row_label(rows, label)
@@ -122,7 +126,7 @@ def _train(network: Any, batches: Any, steps: int, learning_rate: float) -> None
         optimiser, lambda step: min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
     )
     network.train()
-    with progress("Training steps", steps) as bar:
+    with _standardised(network.classifier), progress("Training steps", steps) as bar:
         for inputs in batches:
             loss = network(**inputs).loss
             if not loss.isfinite():
@@ -135,6 +139,21 @@ def _train(network: Any, batches: Any, steps: int, learning_rate: float) -> None
             bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
             bar.update()
     network.eval()
+
+
+@contextmanager
+def _standardised(head: torch.nn.Linear) -> Iterator[None]:
+    """Batch-normalise the head's input, and then fold that into its weights.
+
+    The top layer's mean hardly varies between utterances, so the head would otherwise learn slowly.
+    """
+    norm = torch.nn.BatchNorm1d(head.in_features, eps=1e-8, affine=False, device=head.weight.device)
+    with head.register_forward_pre_hook(lambda _, inputs: norm(*inputs)):
+        yield
+    assert norm.running_var is not None and norm.running_mean is not None
+    with torch.no_grad():
+        head.weight /= (norm.running_var + norm.eps).sqrt()
+        head.bias -= head.weight @ norm.running_mean
 
 
 def _batches(rows: np.ndarray, steps: int, size: int, random: np.random.Generator) -> np.ndarray:
