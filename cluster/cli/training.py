@@ -15,7 +15,7 @@ def add_commands(commands: Commands) -> None:
     add("--steps", type=positive, metavar="N", help="default: 3000")
     add("--batch-size", type=positive, metavar="N", help="default: 8")
     add("--seconds", type=float, help="of each crop (default: 3)")
-    add("--learning-rate", type=float, metavar="RATE", help="default: 5e-5")
+    add("--learning-rate", type=float, metavar="RATE", help="default: 2e-5; at 2e-4, wav2vec2 collapses")
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--device", help="cpu (default), cuda or cuda:N")
     add("--table", dest="tables", action="append", metavar="FILE", help="more labels; repeatable")

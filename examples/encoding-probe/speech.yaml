@@ -1,6 +1,6 @@
 # The speech half of the encoding-probe study, on a part of test-clean. See docs/study-encoding.md. First run:
 #   actstore finetune examples/data/LibriSpeech/test-clean examples/output/speaker-tuned \
-#     --model facebook/wav2vec2-base-960h --held-out 0.4 --steps 180 --seconds 1 --learning-rate 2e-4
+#     --model facebook/wav2vec2-base-960h --held-out 0.4 --steps 130 --seconds 1
 title: Encoding probes on LibriSpeech test-clean
 description: >-
   Only utterances that speaker-tuned was not trained on. The aligner's phones stand in for ppgs,

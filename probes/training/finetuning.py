@@ -1,7 +1,7 @@
 """Fine-tuning a speech model to classify utterances, such as by speaker, with some of them held out."""
 
-import logging
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,10 +23,8 @@ from probes.device import Device
 from probes.sample import draw_sample
 from probes.split import Split
 
-log = logging.getLogger("actstore")
-
 SIDES_FILE = "utterances.jsonl"
-_HEAD_SPEED_UP = 10  # the new head learns this much faster than the rest
+_HEAD_RATE = 1e-3  # the new head's learning rate
 
 
 def finetune(
@@ -39,7 +37,7 @@ def finetune(
     steps: int = 3000,
     batch_size: int = 8,
     seconds: float = 3.0,
-    learning_rate: float = 5e-5,
+    learning_rate: float = 2e-5,
     seed: int = 0,
     device: str = "cpu",
     **reading: Any,
@@ -82,9 +80,11 @@ def finetune(
             learning_rate,
         )
     with torch.inference_mode():
-        scored = (batch(each[None]) for each in test)
-        accuracy = float(
-            np.mean([(network(**each).logits.argmax() == each["labels"]).item() for each in scored])
+        guesses = np.array([int(network(**batch(each[None])).logits.argmax()) for each in test])
+    if len(set(guesses)) == 1:
+        warnings.warn(
+            "The model gives every utterance one class: it has collapsed. Lower the learning rate.",
+            stacklevel=2,
         )
 
     sides = pd.DataFrame(
@@ -97,7 +97,7 @@ def finetune(
         extractor.save_pretrained(staged)
         sides.to_json(staged / SIDES_FILE, orient="records", lines=True)
         staged.replace(folder)
-    return accuracy
+    return float(np.mean(guesses == classes.codes[test]))
 
 
 def _with_new_head(source: Checkpoint, classes: np.ndarray) -> Any:
@@ -118,7 +118,7 @@ def _with_new_head(source: Checkpoint, classes: np.ndarray) -> Any:
 def _train(network: Any, batches: Any, steps: int, learning_rate: float) -> None:
     body = set(network.base_model.parameters())
     groups = [[each for each in network.parameters() if (each in body) == wanted] for wanted in (True, False)]
-    rates = (learning_rate, _HEAD_SPEED_UP * learning_rate)
+    rates = (learning_rate, _HEAD_RATE)
     optimiser = torch.optim.AdamW(
         [{"params": each, "lr": rate} for each, rate in zip(groups, rates, strict=True)], fused=True
     )
