@@ -64,10 +64,13 @@ def read_labels(name: str, array: xr.DataArray) -> Labels:
 @lru_cache(16)
 def stored_labels(stored: StoredRows) -> Labels:
     """Remembered, because decoding text is slow beside a fit from cached statistics."""
-    values = np.empty(len(stored.rows), stored.array.dtype)
-    for start in range(0, len(values), LABEL_BLOCK_ROWS):
-        part = values[start : start + LABEL_BLOCK_ROWS]
-        stored.read_into(part, start + np.arange(len(part)))
-        codes, distinct = pd.factorize(part, use_na_sentinel=False)
-        part[:] = distinct[codes]  # one object for each label, not for each row
-    return Labels.of("", values)
+    codes, found, known = np.empty(len(stored.rows), np.int32), [], 0
+    for start in range(0, len(codes), LABEL_BLOCK_ROWS):
+        rows = np.arange(start, min(start + LABEL_BLOCK_ROWS, len(codes)))
+        part = np.empty(len(rows), stored.array.dtype)
+        stored.read_into(part, rows)
+        own, distinct = pd.factorize(part)
+        codes[rows] = np.where(own < 0, -1, own + known)
+        found.append(distinct)
+        known += len(distinct)
+    return Labels.of("", np.concatenate([*found, [None]])).taken("", codes)

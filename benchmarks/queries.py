@@ -1,8 +1,10 @@
 """Reading and selecting, how quickly commands start, and the service beside the Python call."""
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import actstore
 import cluster
 import probes
 from actstore.labels import stored_labels
-from benchmarks import data, measure
+from benchmarks import data, encoding, measure
 from benchmarks.data import ABLATIONS, FEATURES
 
 COMMAND = Path(sys.executable).with_name("actstore")
@@ -108,20 +110,15 @@ def commands(folder):
 def service(folder):
     """new questions from warm statistics, through HTTP and as Python calls"""
     path = data.stored(folder, 230_000, 13)
-    command = [
-        COMMAND,
-        "serve",
-        path,
-        "--port",
-        "0",
-        "--results",
-        folder / f"results-{np.random.default_rng().integers(2**32)}",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    own = Path(
+        tempfile.mkdtemp(dir=Path(os.environ["ACTSTORE_CACHE"]).parent)
+    )  # neither side warms the other
+    command, environment = [COMMAND, "serve", path, "--port", "0"], os.environ | {"ACTSTORE_CACHE": str(own)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
         try:
             client = cluster.Client(server.stdout.readline().split()[-1])
             cold, _ = measure.timed(lambda: client.encode("model", FEATURES, ablate=ABLATIONS))
-            probes.encode(actstore.open(path)["model"], FEATURES, ablate=[])
+            here, _ = measure.median_time(lambda: encoding.study(path), cold=True, runs=1)
             pairs = []
             for left_out in FEATURES:
                 features = [name for name in FEATURES if name != left_out]
@@ -136,7 +133,8 @@ def service(folder):
             server.terminate()
     remote, local, ratio = map(statistics.median, zip(*pairs, strict=True))
     print(
-        f"=> cold {cold:.1f} s; another subset {remote:.2f} s, in Python {local:.2f} s; {ratio:.2f} times; a "
+        f"=> cold {cold:.1f} s, in Python {here:.1f} s; another subset {remote:.2f} s, in Python {local:.2f} "
+        f"s; {ratio:.2f} times; a "
         f"repeat {again:.2f} s"
     )
 

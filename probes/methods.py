@@ -154,6 +154,12 @@ def cautions(result: xr.Dataset) -> Iterator[str]:
             pd.Series(result["left_out"].values).value_counts().drop("", errors="ignore").items()
         ):
             yield f"{count:,} rows were left out: {reason}."
+    if "by_classes" in result and (lacking := (result["by_classes"] < result["classes"]).any("level")).any():
+        yield (
+            f"Some values of {result.attrs['by']} lack classes of "
+            f"{some(result['target'].values[lacking.values], 30)}, "
+            "so their macro-F1 scores average over different classes."
+        )
     columns, rows = result.attrs.get("columns", 0), result.attrs.get("training_rows", 0)
     if rows < 20 * columns:
         yield f"With only {rows:,} training rows for {columns:,} columns, wide feature sets are undervalued."

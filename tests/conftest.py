@@ -18,6 +18,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+os.environ["RAY_worker_niceness"] = "0"  # or other tests would starve Ray's workers  # noqa: SIM112
+
 FEATURES = ["acoustics", "phonetics", "speaker", "syntax", "lexicon"]
 
 

@@ -36,6 +36,7 @@ def run_sealed(module, folder, *arguments, timeout):
         "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
         "HF_HUB_OFFLINE": "1",
         "ACTSTORE_CACHE_GB": "0",
+        "RAY_worker_niceness": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_AUTH_MODE": "token",

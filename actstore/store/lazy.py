@@ -13,6 +13,9 @@ from xarray.core import indexing
 
 from actstore.digest import digest
 from actstore.store.array import BlockArray
+from actstore.work import cores, thread_map
+
+_BYTES_PER_THREAD = 2**25
 
 activation_rows_read = Counter[str]()
 """By array, in this process. A job's progress is measured by it."""
@@ -88,8 +91,14 @@ class _Reader(BackendArray):
         ]
         layers, rows = picks[0] if row_axis else [0], picks[row_axis]
         out = np.empty((len(layers), len(rows), *self.array.block_shape[1:]), self.dtype)
-        for values, layer in zip(out, layers, strict=True):
-            self.select(int(layer), range(self.array.rows)).read_into(values, rows)
+        parts = min(cores(), out.nbytes // _BYTES_PER_THREAD) or 1  # each has chunks of its own to check
+        spans = [slice(*ends) for ends in pairwise(np.linspace(0, len(rows), parts + 1).astype(int))]
+
+        def read(span: slice) -> None:
+            for values, layer in zip(out, layers, strict=True):
+                self.select(int(layer), range(self.array.rows)).read_into(values[span], rows[span])
+
+        thread_map(read, spans)
         out = out if row_axis else out[0]
         for axis in range(row_axis + 1, len(key)):
             if not np.array_equal(picks[axis], np.arange(self.shape[axis])):

@@ -7,7 +7,7 @@ import actstore
 from actstore.errors import InputError
 from cluster.cli.grammar import Commands, Parser, add_selection, positive
 
-_SEARCH = {"nearest", "top_unit"}
+_SEARCH, _TABLES = {"nearest", "top_unit"}, {".csv", ".parquet", ".arrow"}
 
 
 def add_commands(commands: Commands) -> None:
@@ -56,7 +56,9 @@ def query(
         dataset = actstore.select(dataset, where)
         dataset = actstore.means(dataset, options["mean_by"]) if "mean_by" in options else dataset
         for path in out:
-            actstore.export(dataset, path, activations=options.get("activations", True))
+            # Beside a table of labels, a file that can only hold activations gets them.
+            is_beside = bool(endings & _TABLES) and check_ending(path) not in _TABLES
+            actstore.export(dataset, path, activations=options.get("activations", True) or is_beside)
         if not out:
             print_table(in_context(dataset.isel(row=slice(options.get("count", 10)))))
         print("{row:,} rows × {layer} layers × {unit} units".format_map(dataset.sizes))

@@ -94,7 +94,7 @@ def _breakdown(results: Results) -> Figure:
             scores, scale = scores.squeeze("target"), f"{scale} of {result['target'].item()}"
         else:
             scores = scores.mean(first)
-            scale = scale + (f", mean over each {first}" if result.sizes[first] > 1 else "")
+            scale = scale + (f", mean over {first.removesuffix('s')}s" if result.sizes[first] > 1 else "")
         heat_map(panel, scores.transpose("level", ...), scale, vmin=max(0, float(scores.min())))
         panel.set(title=name_of(result), ylabel=result.attrs["by"])
     return figure

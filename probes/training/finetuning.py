@@ -145,7 +145,7 @@ def _train(network: Any, batches: Any, steps: int, learning_rate: float) -> None
 def _standardised(head: torch.nn.Linear) -> Iterator[None]:
     """Batch-normalise the head's input, and then fold that into its weights.
 
-    The top layer's mean hardly varies between utterances, so the head would otherwise learn slowly.
+    The head then learns at the same pace whatever the scale and the offset of the top layer.
     """
     norm = torch.nn.BatchNorm1d(head.in_features, eps=1e-8, affine=False, device=head.weight.device)
     with head.register_forward_pre_hook(lambda _, inputs: norm(*inputs)):

@@ -46,6 +46,7 @@ class Family:
     head = "AutoModel"
     final_norm = None  # the submodule that `transformers` puts after the last block, if any
     is_packed = True
+    oracle = torch.float32
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -90,10 +91,12 @@ class Family:
             norm = network.get_submodule(cls.final_norm)
             norm.register_forward_pre_hook(lambda _, inputs: before_norm.append(inputs[0]))
         for name, (audio, text) in corpus_files(clips).items():
+            inputs = cls.inputs(model, audio, text)
+            inputs = {
+                key: each.to(cls.oracle) if each.is_floating_point() else each for key, each in inputs.items()
+            }
             with torch.no_grad():
-                layers = list(
-                    network(**cls.inputs(model, audio, text), output_hidden_states=True).hidden_states
-                )
+                layers = list(network.to(cls.oracle)(**inputs, output_hidden_states=True).hidden_states)
             states[name] = torch.cat(layers[:-1] + (before_norm or layers)[-1:]).numpy()
         return states
 
@@ -175,6 +178,7 @@ class TextFamily(Family):
 
 class TestWav2Vec2(SpeechFamily):
     published = "facebook/wav2vec2-base-960h"
+    oracle = torch.float64  # its top layers magnify the plain pass's own rounding to 1e-4 in some rows
 
 
 class TestWav2Vec2PreTrained(SpeechFamily):

@@ -85,7 +85,9 @@ def assert_resumes(command, tmp_path):
 
 def test_ray_keeps_to_loopback_leaves_home_alone_and_stops_on_sigterm(slow_run, tmp_path):
     (home := tmp_path / "home").mkdir()
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith("RAY_") or "nice" in name
+    }
     command, is_under_way = slow_run
     process = subprocess.Popen(command, env=environment | {"HOME": str(home)})
     family, addresses = watch(process, until=lambda: is_under_way() or process.poll() is not None)

@@ -8,7 +8,7 @@ import xarray as xr
 
 import probes
 from actstore import InputError, StoreError
-from probes.figures import all_figures
+from probes.figures import drawings
 from tests.samples import simulate
 
 NASTY = "<script>$x^$</script>"
@@ -89,12 +89,13 @@ def test_the_decoding_figure_shows_its_baseline(results):
     curve, baseline, _ = probes.plot(results["decode"]).axes[0].lines
     np.testing.assert_allclose(curve.get_ydata(), results["decode"].accuracy[:, 0])
     assert baseline.get_ydata()[0] == results["decode"].accuracy_baseline[0, 0]
-    assert list(all_figures([results["decode"]])) == [
+    assert list(drawings([results["decode"]])) == [
         "scores",
         "macro_f1",
         "selectivity",
         "gain",
         "breakdown",
+        "levels",
     ]
 
 
