@@ -1,7 +1,7 @@
 """Part of speech, dependency label and place in the tree, from a spaCy pipeline or a treebank."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,9 +24,17 @@ from actstore.store.group import Recipe
 _LABELS = ("pos", "dependency")
 _NUMBERS = ("token_depth", "tree_depth", "word_position", "word_count")
 _GOLD = "gold"
+_NO_WORD = ("",) * len(_LABELS) + (np.nan,) * len(_NUMBERS)
 
 Word = dict[str, Any]
 """The keys of `GOLD`."""
+
+
+@dataclass(frozen=True)
+class _Parse:
+    spans: np.ndarray  # (words, 2) characters
+    heads: Sequence[int | None]
+    labels: Callable[[int], tuple[str, str]]  # a word's part of speech and dependency
 
 
 @dataclass(frozen=True)
@@ -55,20 +63,17 @@ class Syntax(Source):
         return {name: Variable(labels=name in _LABELS) for name in _LABELS + _NUMBERS}
 
     def compute_all(self, pieces: list[Piece]) -> Iterator[Values]:
-        parses: Iterable[list[Word]] = (_gold_words(utterance) for utterance, _ in pieces)
+        parses: Iterable[_Parse] = (_gold_parse(_gold_words(utterance)) for utterance, _ in pieces)
         if self.pipeline != _GOLD:
-            parses = map(
-                _spacy_words, load_pipeline(self.pipeline).pipe(utterance.text for utterance, _ in pieces)
-            )
-        for words, (_, rows) in zip(parses, pieces, strict=True):
-            depths = _depths([word["head"] for word in words])
+            parses = map(_spacy_parse, load_pipeline(self.pipeline).pipe(each.text for each, _ in pieces))
+        for parse, (_, rows) in zip(parses, pieces, strict=True):
+            depths, index = _depths(parse.heads), _word_indices(parse.spans, rows)
             deepest = max(depths, default=0)
-            labels = [(word["upos"] or "", word["deprel"] or "") for word in words]
-            numbers = [(depth, deepest, position, len(words)) for position, depth in enumerate(depths)]
-            index = _word_indices(words, rows)  # -1, for rows in no word, finds the extra last entry
-            label_columns = np.array([*labels, ("", "")], dtype=object)[index].T
-            number_columns = np.array([*numbers, (np.nan,) * len(_NUMBERS)])[index].T
-            yield dict(zip(_LABELS + _NUMBERS, [*label_columns, *number_columns], strict=True))
+            values = [
+                (*parse.labels(word), depths[word], deepest, word, len(depths)) if word >= 0 else _NO_WORD
+                for word in index.tolist()
+            ]
+            yield dict(zip(_LABELS + _NUMBERS, zip(*values, strict=True), strict=True))
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,9 @@ class Morphology(Source):
         return dict(
             zip(
                 names,
-                np.array([*table, [""] * len(names)], dtype=object)[_word_indices(words, rows)].T,
+                np.array([*table, [""] * len(names)], dtype=object)[
+                    _word_indices(_gold_parse(words).spans, rows)
+                ].T,
                 strict=True,
             )
         )
@@ -113,17 +120,20 @@ def _gold_words(utterance: Utterance) -> list[Word]:
     return [dict(zip(GOLD, word, strict=True)) for word in json.loads(utterance.gold)]
 
 
-def _spacy_words(doc: Any) -> list[Word]:
-    return [
-        {
-            "start": token.idx,
-            "end": token.idx + len(token),
-            "upos": token.pos_,
-            "deprel": token.dep_,
-            "head": token.head.i + 1 if token.head != token else 0,
-        }
-        for token in doc
-    ]
+def _gold_parse(words: list[Word]) -> _Parse:
+    return _Parse(
+        np.array([(word["start"], word["end"]) for word in words]).reshape(-1, 2),
+        [word["head"] for word in words],
+        lambda index: (words[index]["upos"] or "", words[index]["deprel"] or ""),
+    )
+
+
+def _spacy_parse(doc: Any) -> _Parse:
+    starts, lengths, steps = doc.to_array(["IDX", "LENGTH", "HEAD"]).astype(np.int64).T
+    heads = np.where(steps, np.arange(1, len(doc) + 1) + steps, 0).tolist()
+    return _Parse(
+        np.array([starts, starts + lengths]).T, heads, lambda index: (doc[index].pos_, doc[index].dep_)
+    )
 
 
 def _depths(heads: Sequence[int | None]) -> list[float]:
@@ -139,12 +149,7 @@ def _depths(heads: Sequence[int | None]) -> list[float]:
     return depths
 
 
-def _word_indices(words: list[Word], rows: Rows) -> np.ndarray:
-    written = np.array([*(index for index, word in enumerate(words) if word["end"] > word["start"]), -1])
-    return np.asarray(
-        written[
-            containing(
-                [(words[index]["start"], words[index]["end"]) for index in written[:-1]], rows["char_start"]
-            )
-        ]
-    )
+def _word_indices(spans: np.ndarray, rows: Rows) -> np.ndarray:
+    """-1 for a row in no word."""
+    written = np.flatnonzero(spans[:, 1] > spans[:, 0])
+    return np.asarray(np.append(written, -1)[containing(spans[written].tolist(), rows["char_start"])])

@@ -18,6 +18,8 @@ _FOLLOWED_BY = {
     "fc1": "activation_fn",
     "c_fc": "act",
 }
+# With AVX-512, oneDNN is up to twice as fast as PyTorch's default. Without, it is a fifth slower.
+_ONEDNN_PAYS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _TYPICAL_ROWS = 1024
 _TILE_FRAMES = {"cpu": 64, "cuda": 3072}
 
@@ -26,11 +28,11 @@ only_positions: ContextVar[torch.Tensor | None] = ContextVar("only_positions", d
 
 
 class Linear(nn.Module):
-    """A linear layer and perhaps its GELU. On CPUs it uses oneDNN, which on some is twice as fast as MKL."""
+    """A linear layer and perhaps its GELU."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None = None) -> None:
         super().__init__()
-        self._is_packed = weight.is_cpu and torch.backends.mkldnn.is_available()
+        self._is_packed = weight.is_cpu and _ONEDNN_PAYS
         self._weight = weight.detach().contiguous()
         self._bias = bias if bias is None else bias.detach()
         self._gelu = gelu
@@ -49,7 +51,7 @@ class Linear(nn.Module):
             after: tuple[Any, ...] = ("gelu", [], self._gelu) if self._gelu else ("none", [], "")
             return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self._weight, self._bias, *after)
         outputs = functional.linear(inputs, self._weight, self._bias)
-        return functional.gelu(outputs, approximate=self._gelu) if self._gelu else outputs
+        return torch.ops.aten.gelu_(outputs, approximate=self._gelu) if self._gelu else outputs
 
 
 def replace_linears(blocks: nn.Module) -> None:
