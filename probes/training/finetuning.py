@@ -80,7 +80,7 @@ def finetune(
             learning_rate,
         )
     with torch.inference_mode():
-        guesses = np.array([int(network(**batch(each[None])).logits.argmax()) for each in test])
+        guesses = np.array([int(network(**batch(each)).logits.argmax()) for each in test[:, None]])
     if len(set(guesses)) == 1:
         warnings.warn(
             "The model gives every utterance one class: it has collapsed. Lower the learning rate.",
@@ -153,7 +153,7 @@ def _standardised(head: torch.nn.Linear) -> Iterator[None]:
     assert norm.running_var is not None and norm.running_mean is not None
     with torch.no_grad():
         head.weight /= (norm.running_var + norm.eps).sqrt()
-        head.bias -= head.weight @ norm.running_mean
+        head.bias.sub_(head.weight @ norm.running_mean)
 
 
 def _batches(rows: np.ndarray, steps: int, size: int, random: np.random.Generator) -> np.ndarray:
