@@ -48,6 +48,12 @@ def near_data(executor: Executor | None) -> Executor | None:
     return executor if isinstance(executor, Cluster) and executor.is_remote else None
 
 
+def read_map(function: Callable[[T], R], items: Iterable[T], executor: Executor | None) -> list[R]:
+    """Map a function that only reads, near the data."""
+    cluster = near_data(executor)
+    return list(in_order(function, items, cluster)) if cluster else thread_map(function, items)
+
+
 def placed(
     executor: Executor | None, *, jobs: int, memory: int, copies: int | None
 ) -> AbstractContextManager[Executor | None]:
@@ -79,13 +85,13 @@ def completed(
     """
     if executor is None:
         for job in jobs:
-            _check_stop()
+            check_stop()
             yield job, function(job)
         return
     running: dict[Future[Any], T] = {}
 
     def finished() -> Iterator[tuple[T, Any]]:
-        _check_stop()
+        check_stop()
         for future in wait(running, 0.5, FIRST_COMPLETED).done:
             yield (
                 running.pop(future),
@@ -135,7 +141,8 @@ def beside(task: Callable[[], object]) -> Iterator[None]:
             stop.set()
 
 
-def _check_stop() -> None:
+def check_stop() -> None:
+    """End a task that runs `beside` a block that has failed."""
     if hasattr(_this_thread, "stop") and _this_thread.stop.is_set():
         raise CancelledError
 

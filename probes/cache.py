@@ -35,11 +35,14 @@ class Cache:
     def has(self, key: str) -> bool:
         return self.limit > 0 and os.access(self._path(key), os.R_OK)
 
-    def size(self, key: str) -> int:
-        """The bytes of an entry's numbers."""
-        with suppress(OSError):
-            return max(0, self._path(key).stat().st_size - xxhash.xxh3_128().digest_size)
-        return 0
+    def read(self, key: str) -> np.ndarray | None:
+        """An entry's bytes, if it is there and whole."""
+        try:
+            size = self._path(key).stat().st_size - xxhash.xxh3_128().digest_size
+        except OSError:
+            return None
+        data = np.empty(max(0, size), np.uint8)
+        return data if self.load_into(key, [data]) else None
 
     def load_into(self, key: str, parts: Sequence[np.ndarray]) -> bool:
         """Fill arrays from an entry, and say whether it was there and whole."""

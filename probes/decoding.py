@@ -83,7 +83,7 @@ def decode(
     if reference is not None and (levels is None or str(reference) not in levels.columns):
         raise unknown_name("reference value of `by`", reference, levels.columns if levels else ())
     needed = [*wanted, *baseline, *types, *(each for source in sources if dim == "inputs" for each in source)]
-    sample = draw_sample(dataset, split, needed)
+    sample = draw_sample(dataset, split, needed, executor)
 
     wanted = _varying(wanted, listed(targets), sample)
     controls = [_control_task(target, each, sample) for each in types for target in wanted]

@@ -1,7 +1,9 @@
 """Encoding probes: rebuild each layer from feature sets, and see what removing a set costs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -16,19 +18,20 @@ from probes.estimators import check_kind, describe_method, resolve_method
 from probes.fitted import ACTIVATIONS, column_coordinates, predict_rows
 from probes.intervals import leave_one_out, ratio, with_interval
 from probes.naming import FeatureNames, Names, feature_sets, layers_of, listed
-from probes.placement import run_tasks
+from probes.placement import pool_for, run_tasks
 from probes.provenance import describe
 from probes.ridge import ALPHAS, check_alphas
-from probes.sample import Sample, draw_sample
+from probes.sample import draw_sample
 from probes.shares import Subset
 from probes.split import Split
-from probes.statistics import gather, products_bytes
+from probes.statistics import gather, products_bytes, row_parts
 from probes.table import Table, check_size
 from probes.variables import Numbers
 
 METHODS = ("ridge", "banded")
 NOTHING = "none"
 _TASK_BYTES = 1.1e9  # for the statistics and weights of the layers that one task holds
+_DRIVER_BYTES = 4e9  # for those of all layers, when tasks have gathered them by rows
 
 
 def encode(
@@ -67,7 +70,7 @@ def encode(
     table = Table(variable for variables in sets.values() for variable in variables)
     if len(table.variables) < sum(map(len, sets.values())):
         raise InputError("Two feature sets share a variable, so neither can be removed. Give each its own.")
-    sample = draw_sample(dataset, split, table.variables)
+    sample = draw_sample(dataset, split, table.variables, executor)
     size = 8 * len(layers) * len(subsets) * layers[0].width
     check_size(
         size * (table.width * weights + len(sample.test_rows) * predictions), "The weights and predictions"
@@ -76,8 +79,7 @@ def encode(
     bands = [{name: table.columns_of(sets[name]) for name in names if name in subset} for subset in subsets]
     task: RidgeTask | EstimatorTask
     if isinstance(method, str):
-        gram_device = place if executor is None else Device()  # a cluster's driver may have no GPU
-        (gram,) = gather(table, [table], sample, np.dtype(float), gram_device)
+        (gram,) = gather(table, [table], sample, np.dtype(float), place, executor)
         options = (grid, method == "banded", per_unit, weights or predictions)
         task = RidgeTask(table, bands, sample, scale, place, gram, *options)
     elif weights or predictions:
@@ -85,8 +87,8 @@ def encode(
     else:
         check_kind(method, "A layer", labels=False)
         task = EstimatorTask(table, bands, sample, scale, place, method)
-    groups = _layer_groups(layers, table, sample, executor)
-    fits = [fit for group in run_tasks(task, groups, executor, place) for fit in group]
+    jobs = _jobs(task, layers, pool_for(executor, place))
+    fits = [fit for group in run_tasks(call, jobs, executor, place) for fit in group]
     for layer, fit in zip(layers, fits, strict=True):
         if not fit.totals.any():
             raise InputError(
@@ -138,14 +140,21 @@ def ablations(names: Sequence[str], ablate: Sequence[Names] | None) -> dict[str,
     return kept
 
 
-def _layer_groups(
-    layers: list[Numbers], table: Table, sample: Sample, executor: Executor | None
-) -> list[list[Numbers]]:
-    """Few groups, because a group's layers share the reading of features and the eigendecompositions."""
-    size = products_bytes(table, Table(layers[:1]), sample, layers[0].dtype) * 1.35
-    count = max(slots(executor), -(-len(layers) // max(1, int(_TASK_BYTES / size))))
+def _jobs(
+    task: RidgeTask | EstimatorTask, layers: list[Numbers], pool: Executor | None
+) -> list[Callable[[], list[LayerFit]]]:
+    """Few groups of layers, because a group shares the reading of features.
+
+    Where workers far outnumber the layers, they first gather the statistics together, by rows.
+    """
+    size = products_bytes(task.features, Table(layers[:1]), task.sample, layers[0].dtype) * 1.35
+    by_rows = row_parts(task.sample, len(layers), pool) > 1 and size * len(layers) <= _DRIVER_BYTES
+    if by_rows and isinstance(task, RidgeTask):
+        gathered = zip(layers, task.gather(layers, pool), strict=True)
+        return [partial(task, [layer], [products]) for layer, products in gathered]
+    count = max(slots(pool), -(-len(layers) // max(1, int(_TASK_BYTES / size))))
     return [
-        [layers[index] for index in group]
+        partial(task, [layers[index] for index in group])
         for group in np.array_split(range(len(layers)), min(count, len(layers)))
     ]
 

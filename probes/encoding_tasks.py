@@ -1,17 +1,17 @@
 """The work of an encoding task: from some layers to each subset's error on each test block."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from actstore.digest import digest
 from actstore.work import thread_map
 from probes.banded import fit_banded
-from probes.cache import Cache
+from probes.cached_ridge import CachedRidge
 from probes.device import Device
 from probes.estimators import fit_estimator
-from probes.ridge import Linear, Ridge, Target
+from probes.ridge import Linear, Target
 from probes.sample import Sample
 from probes.scaling import Scaling
 from probes.statistics import gather
@@ -74,17 +74,17 @@ class RidgeTask(EncodingTask):
     per_unit: bool
     keep_weights: bool
 
-    def __call__(self, layers: list[Numbers]) -> list[LayerFit]:
+    def gather(self, layers: list[Numbers], executor: Executor | None = None) -> list[Products]:
+        rights = [Table([layer]) for layer in layers]
+        return gather(self.features, rights, self.sample, layers[0].dtype, self.device, executor)
+
+    def __call__(self, layers: list[Numbers], products: list[Products] | None = None) -> list[LayerFit]:
         sample, device = self.sample, self.device
-        products = gather(
-            self.features, [Table([layer]) for layer in layers], sample, layers[0].dtype, device
-        )
-        ridge = Ridge(
-            self.gram, Scaling.from_products(self.features, self.gram, sample, self.scale), sample, device
-        )
+        products = products or self.gather(layers)
+        ridge = CachedRidge(self.features, self.gram, sample, self.scale, device)
         targets = thread_map(lambda each: Target(each, sample.folds, device), products)
         subsets = [ridge.varying(self._columns(bands)) for bands in self.subsets]
-        alphas = self._choose_alphas(ridge, targets, subsets, layers)
+        alphas = ridge.recall_alphas(targets, layers, subsets, self.alphas)
         crosses = thread_map(lambda target: ridge.moments(target)[0], targets)
 
         def fit(index: int) -> list[SubsetFit]:
@@ -119,29 +119,6 @@ class RidgeTask(EncodingTask):
         return [
             LayerFit.of(list(found), each, sample) for found, each in zip(by_layer, products, strict=True)
         ]
-
-    def _choose_alphas(
-        self, ridge: Ridge, targets: list[Target], subsets: list[np.ndarray], layers: list[Numbers]
-    ) -> np.ndarray:
-        """Validation is most of a cached fit's time, and every question asks for the full probe again."""
-        cache, chosen = Cache(), np.empty((len(subsets), len(layers)))
-        if not cache.limit:
-            return ridge.choose_alphas(targets, subsets, self.alphas)
-        context = (
-            "alphas",
-            self.sample.key,
-            self.alphas.tolist(),
-            self.scale,
-            [layer.key for layer in layers],
-        )
-        inputs = [variable.key for variable in self.features.variables]
-        keys = [digest(context, inputs, columns) for columns in subsets]
-        new = [index for index, key in enumerate(keys) if not cache.load_into(key, [chosen[index]])]
-        chosen[new] = ridge.choose_alphas(targets, [subsets[index] for index in new], self.alphas)
-        for index in new:
-            cache.save(keys[index], [chosen[index]])
-        cache.trim()
-        return chosen
 
 
 @dataclass(frozen=True)

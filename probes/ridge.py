@@ -95,7 +95,18 @@ class Ridge:
         index, factor = self.device.put(columns), self.device.put(self.scaling.factor[columns])
         return gram[index][:, index] * factor * factor[:, None]
 
-    def decompose(self, gram: Array, columns: np.ndarray) -> tuple[Array, Array]:
+    def basis(self, columns: np.ndarray, fold: int | None, dtype: np.dtype) -> list[Array]:
+        """The decomposition of the fitted rows' F'F and, with a fold, the held-out rows' F'F in its basis."""
+        fitted, *held = self.moments(self.gram, fold)
+        values, vectors = self._decompose(fitted, columns)
+        if not held:
+            return [values, vectors]
+        index = self.device.put(columns)
+        rotated = vectors @ held[0][index][:, index] @ vectors.T
+        # Rounding here perturbs the data alike for every alpha, so the statistics' own precision will do.
+        return [values, self.device.cast(vectors, dtype), self.device.cast(rotated, dtype)]
+
+    def _decompose(self, gram: Array, columns: np.ndarray) -> tuple[Array, Array]:
         """Eigenvalues (r,) and eigenvectors (r, columns) that take unscaled statistics.
 
         Null directions, as from duplicate columns or a full one-hot block, are dropped: their weight is
@@ -112,7 +123,7 @@ class Ridge:
         """For each subset of columns and each target, the alpha with the least validation error."""
         errors = np.zeros((len(subsets), len(targets), len(alphas)))
         folds = range(self.sample.folds if len(alphas) > 1 and subsets else 0)
-        pairs = list(product(folds, targets))
+        pairs, dtype = list(product(folds, targets)), targets[0].products.cross.dtype
         moments = dict(
             zip(pairs, thread_map(lambda pair: self.moments(pair[1], pair[0]), pairs), strict=True)
         )
@@ -120,7 +131,7 @@ class Ridge:
         def validate(case: tuple[int, int]) -> np.ndarray:
             subset, fold = case
             return self._validation_errors(
-                [moments[fold, each] for each in targets], subsets[subset], alphas, fold
+                [moments[fold, each] for each in targets], subsets[subset], alphas, fold, dtype
             )
 
         cases = sorted(product(range(len(subsets)), folds), key=lambda case: -len(subsets[case[0]]))
@@ -129,16 +140,12 @@ class Ridge:
         return np.asarray(alphas[::-1][errors[..., ::-1].argmin(-1)])  # ties go to the larger
 
     def _validation_errors(
-        self, moments: list[list[Array]], columns: np.ndarray, alphas: np.ndarray, fold: int
+        self, moments: list[list[Array]], columns: np.ndarray, alphas: np.ndarray, fold: int, dtype: np.dtype
     ) -> np.ndarray:
         """(targets, alphas), without the term that no alpha changes."""
         device, xp, index = self.device, self.device.xp, self.device.put(columns)
-        fitted_gram, held_gram = self.moments(self.gram, fold)
-        values, vectors = self.decompose(fitted_gram, columns)
+        values, vectors, held = self.basis(columns, fold, dtype)
         shrink = 1 / (values + device.put(alphas)[:, None])
-        held = vectors @ held_gram[index][:, index] @ vectors.T
-        # Rounding here perturbs the data alike for every alpha, so the statistics' own precision will do.
-        vectors, held = (device.cast(each, moments[0][0].dtype) for each in (vectors, held))
         errors = []
         for fitted_cross, held_cross in moments:
             rotated = vectors @ fitted_cross[index]
@@ -149,7 +156,7 @@ class Ridge:
 
     def solve(self, crosses: Sequence[Array], columns: np.ndarray, alphas: np.ndarray) -> list[Array]:
         """Weights (columns, q) in the inputs' own units, for each centred F'X and its alpha."""
-        values, vectors = self.decompose(self.moments(self.gram)[0], columns)
+        values, vectors = self.basis(columns, None, np.dtype(float))
         index = self.device.put(columns)
         inverses = {alpha: vectors / (values[:, None] + float(alpha)) ** 0.5 for alpha in set(alphas)}
         inverses = {alpha: root.T @ root for alpha, root in inverses.items()}

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ import xarray as xr
 from actstore.digest import digest, random_keys
 from actstore.errors import InputError
 from probes.split import LEFT_OUT, TEST, Split, assign
-from probes.variables import Variable
+from probes.variables import Numbers, Variable
 
 TEST_BLOCKS = 20
 
@@ -67,11 +68,16 @@ class Sample:
         return np.array_split(used, -(-len(used) // size))
 
 
-def draw_sample(dataset: xr.Dataset, split: Split, variables: Iterable[Variable]) -> Sample:
+def draw_sample(
+    dataset: xr.Dataset, split: Split, variables: Iterable[Variable], executor: Executor | None = None
+) -> Sample:
     """Split the rows, then leave out those that lack any of the variables."""
     assignment = assign(dataset, split)
     reason, reasons, lacking = np.zeros(len(assignment.fold), np.int16), [""], []
-    gaps = {f"no {variable.name}": variable.missing() for variable in variables}
+    gaps = {
+        f"no {each.name}": each.missing(executor) if isinstance(each, Numbers) else each.missing()
+        for each in variables
+    }
     for text, rows in [*assignment.reasons.items(), *gaps.items()]:
         if (fresh := rows & (reason == 0)).any():
             reason[fresh] = len(reasons)

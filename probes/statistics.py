@@ -1,30 +1,41 @@
 """Sufficient statistics: one streaming pass gives, for each cell of a sample, all that ridge needs."""
 
+import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from itertools import product
+from operator import call
 
 import numpy as np
 
 from actstore.digest import digest
-from actstore.work import thread_map
+from actstore.work import in_order, slots, thread_map
 from probes.cache import Cache
 from probes.device import Device
+from probes.placement import pool_for
 from probes.sample import Sample
 from probes.streaming import Pass, Products
 from probes.table import Table, check_size
 
+_ROWS_WORTH_A_CELL = 400  # multiplying this many rows takes about twice as long as handing back their sums
+
 
 def gather(
-    left: Table, rights: Sequence[Table], sample: Sample, dtype: np.dtype, device: Device
+    left: Table,
+    rights: Sequence[Table],
+    sample: Sample,
+    dtype: np.dtype,
+    device: Device,
+    executor: Executor | None = None,
 ) -> list[Products]:
-    """The products of `left` with each right table, from the cache or from one pass over the rows."""
-    cache, cells = Cache(), len(sample.counts)
+    """The products of `left` with each right table, from the cache or from one pass over the rows.
+
+    With an executor, its tasks each take a part of the rows of one right table.
+    """
+    cache, empty = Cache(), partial(Products.empty, left, sample=sample, dtype=dtype)
     for right in rights:
         check_size(products_bytes(left, right, sample, dtype), f"The statistics of {left} with {right}")
-
-    def empty(right: Table) -> Products:
-        cross = np.zeros((cells, left.width, right.width), dtype)
-        sums, squares = np.zeros((2, cells, right.width))
-        return Products(cross, sums, squares, np.zeros(right.width), np.zeros(1))
 
     def entries(right: Table, products: Products) -> Iterator[tuple[str, list[np.ndarray]]]:
         """An entry for each pair of variables, so that any subset of either table finds its own."""
@@ -55,12 +66,36 @@ def gather(
 
     recalled = thread_map(recall, rights)
     computed = {index: empty(rights[index]) for index, products in enumerate(recalled) if products is None}
-    if computed:
+    if computed and executor is None:
         Pass(left, sample, dtype, device).run([(rights[index], computed[index]) for index in computed])
-        if cache.limit:
-            thread_map(remember, computed)
-            cache.trim()
+    elif computed:
+        pool = pool_for(executor, device)
+        parts = row_parts(sample, len(computed), pool)
+        jobs = list(product(computed, range(parts)))
+        tasks = (
+            partial(_gather_part, left, rights[index], sample, dtype, device, part, parts)
+            for index, part in jobs
+        )
+        for (index, _), products in zip(jobs, in_order(call, tasks, pool), strict=True):
+            computed[index].add(products)
+    if computed and cache.limit:
+        thread_map(remember, computed)
+        cache.trim()
     return [products or computed[index] for index, products in enumerate(recalled)]
+
+
+def row_parts(sample: Sample, tables: int, executor: Executor | None) -> int:
+    """How many parts of the rows pay. Each shortens the pass, but this process must add them all up."""
+    worthwhile = math.isqrt(int(sample.counts.mean()) // (tables * _ROWS_WORTH_A_CELL))
+    return max(1, min(slots(executor) // tables, worthwhile))
+
+
+def _gather_part(
+    left: Table, right: Table, sample: Sample, dtype: np.dtype, device: Device, part: int, parts: int
+) -> Products:
+    products = Products.empty(left, right, sample, dtype)
+    Pass(left, sample, dtype, device).run([(right, products)], part, parts)
+    return products
 
 
 def products_bytes(left: Table, right: Table, sample: Sample, dtype: np.dtype) -> int:

@@ -32,6 +32,18 @@ class Products:
     shift: np.ndarray  # (q,): of R
     largest_rows: np.ndarray  # (1,): the part of all squares that lies in the largest 1% of rows
 
+    @classmethod
+    def empty(cls, left: Table, right: Table, sample: Sample, dtype: np.dtype) -> "Products":
+        cross = np.zeros((len(sample.counts), left.width, right.width), dtype)
+        sums, squares = np.zeros((2, len(cross), right.width))
+        return cls(cross, sums, squares, np.zeros(right.width), np.zeros(1))
+
+    def add(self, other: "Products") -> None:
+        """Take in the products of other rows of the same sample."""
+        for name in ("cross", "sums", "squares", "largest_rows"):
+            getattr(self, name)[...] += getattr(other, name)
+        self.shift[:] = other.shift
+
 
 @dataclass(frozen=True)
 class _Tile:
@@ -54,8 +66,8 @@ class Pass:
         self.left_shift = left.shift(sample)
         self._spare_buffers: list[np.ndarray] = []
 
-    def run(self, rights: list[tuple[Table, Products]]) -> None:
-        """Fill each right table's empty products."""
+    def run(self, rights: list[tuple[Table, Products]], part: int = 0, parts: int = 1) -> None:
+        """Fill each right table's empty products, from one of some parts of the rows."""
         for table, products in rights:
             products.shift[:] = self.left_shift if table is self.left else table.shift(self.sample)
         self._is_gram = any(table is self.left for table, _ in rights)
@@ -63,8 +75,9 @@ class Pass:
         self._row_bytes = max(table.numeric_width * table.dtype.itemsize for table, _ in rights)
         widest = max(self._row_bytes, self.left.numeric_width * self.dtype.itemsize, 1)
         slabs = self.sample.slabs(int(np.clip(_SLAB_BYTES / widest, *_SLAB_ROWS)))
+        slabs = slabs[part * len(slabs) // parts : (part + 1) * len(slabs) // parts]
         totals = [(table, products, self.device.put(products.cross)) for table, products in rights]
-        tiles = self._prepare(slabs[0])
+        tiles = self._prepare(slabs[0]) if slabs else []
         for index, rows in enumerate(slabs):
             # The left table's next slab is prepared alongside, as the first task.
             tasks: list[Callable[[], Any]] = [partial(self._prepare, each) for each in slabs[index + 1 :][:1]]

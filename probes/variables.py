@@ -1,5 +1,6 @@
 """A dataset's variables as a probe sees them: numbers that are read in slabs, or labels as codes."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from actstore.errors import InputError
 from actstore.labels import Labels, read_labels
 from actstore.store.dataset import as_labels, holds_labels, plain_numbers
 from actstore.store.lazy import StoredRows, stored_rows
+from actstore.work import read_map
 from probes.cache import Cache
 
 SCAN_ROWS = 16384
@@ -59,16 +61,20 @@ class Numbers:
         self.source.read_into(out, rows)
         return out
 
-    def missing(self) -> np.ndarray:
+    def missing(self, executor: Executor | None = None) -> np.ndarray:
         """Whether each row holds a value that is not finite."""
         cache, key = Cache(), digest("missing", self.key)
         missing = np.empty(self.rows, bool)
         if not (cache.has(key) and cache.load_into(key, [missing])):
-            for start in range(0, self.rows, SCAN_ROWS):
-                rows = np.arange(start, min(start + SCAN_ROWS, self.rows))
-                missing[rows] = ~np.isfinite(self.read(rows)).all(axis=1)
+            cluster = executor if isinstance(self.source, StoredRows) else None
+            missing = np.concatenate(read_map(self._missing_from, range(0, self.rows, SCAN_ROWS), cluster))
             cache.save(key, [missing])
         return missing
+
+    def _missing_from(self, start: int) -> np.ndarray:
+        return np.asarray(
+            ~np.isfinite(self.read(np.arange(start, min(start + SCAN_ROWS, self.rows)))).all(axis=1)
+        )
 
     def taken(self, name: str, rows: np.ndarray) -> "Numbers":
         return replace(Numbers.of(name, self.read(rows)), columns=self.columns)

@@ -52,11 +52,11 @@ class StoredRows:
         starts = np.flatnonzero(np.diff(blocks, prepend=-1))
         buffer, whole = self.array.new_buffer(), np.arange(self.array.block_rows)
         is_plain = out.dtype == self.array.dtype != object and out.flags.c_contiguous and self.columns is None
-        is_plain = is_plain and bool((np.diff(stored) > 0).all())
+        is_rising = bool((np.diff(stored) > 0).all())
         for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
             block, is_whole = int(blocks[start]), np.array_equal(within[start:stop], whole)
             # Straight into place, if later rows give room for the checksum; they are filled afterwards.
-            if is_plain and is_whole and out[start:].nbytes >= len(buffer):
+            if is_plain and is_rising and is_whole and out[start:].nbytes >= len(buffer):
                 place = out[start:].reshape(-1).view(np.uint8)[: len(buffer)]
                 self.array.read_chunk(self.layer, block, self.checksums[block], place)
                 continue
@@ -65,7 +65,8 @@ class StoredRows:
                 chunk = chunk[within[start:stop]]
             if self.columns is not None:
                 chunk = chunk[:, self.columns]
-            out[order[start:stop]] = chunk.reshape(stop - start, *out.shape[1:])
+            places = slice(start, stop) if is_rising else order[start:stop]
+            out[places] = chunk.reshape(stop - start, *out.shape[1:])
         activation_rows_read[self.array.folder.url] += len(rows) * self.array.row_axis
 
 

@@ -20,5 +20,5 @@ class Results:
 
     def read(self, key: str) -> bytes | None:
         """None if it is absent or damaged."""
-        data = np.empty(self._cache.size(key), np.uint8)
-        return data.tobytes() if self._cache.load_into(key, [data]) else None
+        data = self._cache.read(key)
+        return None if data is None else data.tobytes()

@@ -48,6 +48,24 @@ def test_another_question_reads_no_activations(stored, reads, tmp_path):
     assert_as_uncached(reopened, ["phone", "lexicon"], weights=True)
 
 
+def test_another_model_on_the_same_rows_decomposes_nothing(stored, monkeypatch):
+    probes.encode(stored, SETS)
+    other = stored.assign(activations=simulate(seed=1).activations.variable)
+    with monkeypatch.context() as patch:
+        patch.delattr(np.linalg, "eigh")
+        fit = probes.encode(other, SETS)
+    monkeypatch.setenv("ACTSTORE_CACHE_GB", "0")
+    xr.testing.assert_allclose(fit, probes.encode(other, SETS), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "change", [{"scale": False}, {"alphas": [3, 3000]}, {"ablate": [["phone", "speaker"]]}]
+)
+def test_other_settings_never_meet_an_old_entry(stored, change):
+    probes.encode(stored, SETS)
+    assert_as_uncached(stored, **change)
+
+
 def test_changed_data_never_meets_an_old_entry(stored, tmp_path):
     centred = stored.activations.groupby("speaker") - stored.activations.groupby("speaker").mean()
     edited = stored.copy(deep=True).load()

@@ -107,6 +107,31 @@ def test_any_form_of_the_dataset_gives_the_same_numbers(tmp_path, monkeypatch):
     assert_matches_reference(probes.encode(numbered, SETS, ablate=[]), DATA)
 
 
+class Counting(ThreadPoolExecutor):
+    slots, tasks = 8, 0
+
+    def submit(self, *arguments):
+        self.tasks += 1
+        return super().submit(*arguments)
+
+
+@pytest.mark.parametrize(("slab_rows", "device"), [(70, "cpu"), (70, "torch"), (400, "cpu")])
+def test_many_workers_share_the_rows_of_few_layers(monkeypatch, slab_rows, device):
+    """With 400 rows to a slab, some workers get none."""
+    monkeypatch.setenv("ACTSTORE_CACHE_GB", "0")
+    monkeypatch.setattr(streaming, "_SLAB_ROWS", (slab_rows, slab_rows))
+    monkeypatch.setattr("probes.statistics._ROWS_WORTH_A_CELL", 1)
+    with Counting(2) as pool:
+        fit = probes.encode(DATA, SETS, per_unit=True, weights=True, executor=pool, device=device)
+        assert pool.tasks == 5 + 2 * 4 + 2  # parts of the features, parts of each layer, and the fits
+        broken = DATA.copy(deep=True)
+        broken.activations[1, -1, 0] = np.inf
+        with pytest.raises(InputError, match="infinite"):
+            probes.encode(broken, SETS, executor=pool)
+    assert_matches_reference(fit, DATA)
+    xr.testing.assert_allclose(fit, probes.encode(DATA, SETS, per_unit=True, weights=True), atol=1e-5)
+
+
 @pytest.mark.parametrize("device", ["cpu", "torch"])
 def test_merging_equal_word_vectors_changes_nothing(device, monkeypatch):
     words = np.unique(DATA.word.values, return_inverse=True)[1]
