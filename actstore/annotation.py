@@ -3,23 +3,31 @@
 import logging
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from actstore.catalogue import Catalogue
+from actstore.catalogue import Catalogue, PieceReader
 from actstore.digest import digest
-from actstore.errors import ActstoreError, InputError, StoreError, UtteranceError
+from actstore.errors import InputError, StoreError
 from actstore.features import Feature, as_source
-from actstore.features.base import Context, Source, Variable
-from actstore.jobs import FATAL, BlockWriter, Job, group_blocks, read_pieces, run_jobs
+from actstore.features.base import Context, Lookup, Source, Variable
+from actstore.features.filling import Computing, look_up
+from actstore.jobs import group_blocks, run_jobs
 from actstore.sharing import shared
 from actstore.store.array import BlockArray
 from actstore.store.dataset import as_labels
 from actstore.store.folder import Location
-from actstore.store.group import Group, Manifest, Recipe, check_name, column_dim, differences
+from actstore.store.group import (
+    LABEL_BLOCK_ROWS,
+    Group,
+    Manifest,
+    Recipe,
+    check_name,
+    column_dim,
+    differences,
+)
 from actstore.store.store import Store, writing
 
 log = logging.getLogger("actstore")
@@ -78,12 +86,12 @@ class _Dataset:
         self.group, self.rows_key = group, digest(manifest.notes["corpus"], manifest.recipe["plan"])
         catalogue = Catalogue(store.group(manifest.notes["corpus"]))
         labels = {name: group.column(name) for name in manifest.labels if name not in ("layer", "unit")}
-        self._labels, self._read = labels, partial(read_pieces, labels=labels, find=catalogue.find)
+        self._labels, self._reader = labels, partial(PieceReader, catalogue.group, group)
         self._context = Context(
             catalogue.has,
             catalogue.__iter__,
-            lambda name: labels[name].counts(),
-            lambda: self._read(slice(256))[0],
+            lambda name: labels[name].counts,
+            lambda: self._reader(tuple(labels))(slice(256))[0],
         )
 
     def bind(self, source: Source, overwrite: bool) -> Source:
@@ -105,36 +113,43 @@ class _Dataset:
         if group.manifest().features.get(source.name, recipe) != recipe:
             group.remove_feature(source.name)
         fingerprint = digest(self.rows_key, recipe)
-        arrays = {name: self._lay_out(name, variables[name], source.name, fingerprint) for name in variables}
-        blocks = {
-            block
-            for array in arrays.values()
-            for block in (range(array.blocks) if source.is_volatile else array.missing())
+        arrays = {name: self._lay_out(name, variables[name], source, fingerprint) for name in variables}
+        missing = {
+            name: list(range(array.blocks) if source.is_volatile else array.missing())
+            for name, array in arrays.items()
         }
-        if blocks and twin:
+        if not any(missing.values()):
+            if source.name in group.manifest().features:
+                log.info("%s: %s is up to date", group.name, source.name)
+        elif twin:
             for name, array in arrays.items():
                 array.write_whole(twin.column(name), twin.array(name).record().skipped)
-        elif blocks:
-            array = next(iter(arrays.values()))
-            run_jobs(
-                _Annotating(source, source.recipe(), arrays),
-                array,
-                group_blocks(
-                    array, {block: [0] for block in sorted(blocks)}, self._labels["utterance"].run_starts()
-                ),
-                self._read,
-                None if source.runs_here else executor,
-                title=f"{source.name.capitalize()} for {group.name}",
-                memory=source.memory,
+        elif isinstance(source, Lookup):
+            look_up(source, self._labels[source.label], arrays, missing)
+        else:
+            self._compute(
+                source, arrays, sorted(set().union(*missing.values())), None if source.runs_here else executor
             )
-        elif source.name in group.manifest().features:
-            log.info("%s: %s is up to date", group.name, source.name)
         skipped = {
             name: reason for array in arrays.values() for name, reason in array.finish([0]).skipped.items()
         }
         for utterance, reason in skipped.items():
             log.warning("%s: no %s for %s: %s", group.name, source.name, utterance, reason)
         self._list(group.manifest(), source, recipe)
+
+    def _compute(
+        self, source: Source, arrays: dict[str, BlockArray], blocks: list[int], executor: Executor | None
+    ) -> None:
+        array, starts = next(iter(arrays.values())), self._labels["utterance"].run_starts()
+        run_jobs(
+            Computing(source, source.recipe(), arrays),
+            array,
+            group_blocks(array, {block: [0] for block in blocks}, starts, shared=executor is not None),
+            self._reader(source.reads or tuple(self._labels)),
+            executor,
+            title=f"{source.name.capitalize()} for {self.group.name}",
+            memory=source.memory,
+        )
 
     def _check_names(self, source: Source) -> None:
         """Names that differ only in case would be one folder on some disks."""
@@ -160,52 +175,19 @@ class _Dataset:
                 manifest.notes[f"{source.name}_gaps"] = gaps
             self.group.save(manifest)
 
-    def _lay_out(self, name: str, variable: Variable, feature: str, fingerprint: str) -> BlockArray:
+    def _lay_out(self, name: str, variable: Variable, source: Source, fingerprint: str) -> BlockArray:
         activations = self.group.array("activations")
         sizes = {"row": activations.rows}
         if variable.columns:
             sizes[column_dim(name)] = len(variable.columns)
             self.group.put(column_dim(name), (column_dim(name),), as_labels(variable.columns))
         dtype = np.dtype(object if variable.labels else np.float32)
-        attrs = {"fingerprint": fingerprint, "feature_set": feature}
-        shape = tuple(sizes.values())
-        return BlockArray(
-            self.group.folder / name, tuple(sizes), shape, dtype, activations.block_rows, attrs
-        ).ensure()
+        attrs = {"fingerprint": fingerprint, "feature_set": source.name}
+        shape, block_rows = tuple(sizes.values()), activations.block_rows
+        if isinstance(source, Lookup) and variable.labels:  # no workers share these, so few files will do
+            block_rows = min(activations.rows, LABEL_BLOCK_ROWS)
+        return BlockArray(self.group.folder / name, tuple(sizes), shape, dtype, block_rows, attrs).ensure()
 
 
 def _recipe(source: Source) -> Recipe:
     return {**source.recipe(), "variables": list(source.variables())}
-
-
-@dataclass(frozen=True)
-class _Annotating:
-    source: Source
-    recipe: Recipe
-    arrays: dict[str, BlockArray]
-
-    def __call__(self, job: Job) -> None:
-        source = self.source
-        if (here := source.recipe()) != self.recipe:
-            raise ActstoreError(
-                f"A worker's {source.name} differs: {differences(self.recipe, here)}. Install the same "
-                "on every node."
-            )
-        writers = {name: BlockWriter(array, job) for name, array in self.arrays.items()}
-        results = iter(source.compute_all([piece for piece in job.pieces if piece[0].id not in job.fatal]))
-        for utterance, rows in job.pieces:
-            count, computed = (
-                len(rows["position"]),
-                UtteranceError(FATAL) if utterance.id in job.fatal else next(results),
-            )
-            for name, array in self.arrays.items():
-                if isinstance(computed, UtteranceError):
-                    writers[name].skip(count, utterance.id, str(computed))
-                    continue
-                values = as_labels(computed[name]) if array.dtype == object else np.asarray(computed[name])
-                if values.shape != (expected := (count, *array.shape[1:])):
-                    raise InputError(
-                        f"The source of {source.name} gave {name} of shape {values.shape} for "
-                        f"{utterance.id}; its rows need {expected}."
-                    )
-                writers[name].append(values[None])

@@ -1,14 +1,14 @@
 """A corpus as the store keeps it: a table of utterances, and each one's alignment."""
 
-from bisect import bisect_left
+import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from actstore.align.aligner import Aligner
 from actstore.align.alignment import Alignment
@@ -16,7 +16,7 @@ from actstore.corpus.base import FILE_FIELDS, Utterance, utterances_of
 from actstore.corpus.reading import Corpus
 from actstore.digest import digest
 from actstore.errors import ActstoreError
-from actstore.jobs import FATAL, BlockWriter, Job, run_jobs
+from actstore.jobs import FATAL, BlockWriter, Job, Piece, run_jobs
 from actstore.store.array import BlockArray
 from actstore.store.column import Column, Sliced
 from actstore.store.group import CORPUS_PREFIX, Group, Manifest, Recipe
@@ -82,7 +82,7 @@ class Catalogue:
                 _Aligning(aligner, manifest.recipe["aligner"], array),
                 array,
                 runs,
-                lambda span: [(utterance, {}) for utterance in self.utterances(span)],
+                PieceReader(self.group),
                 executor if has_work else None,
                 title="Aligning utterances",
                 memory=aligner.memory,
@@ -93,8 +93,8 @@ class Catalogue:
         return len(self._columns["id"])
 
     def __iter__(self) -> Iterator[Utterance]:
-        for start in range(0, len(self), TABLE_BLOCK_ROWS):
-            yield from self.utterances(slice(start, start + TABLE_BLOCK_ROWS))
+        for start in range(0, len(self), 256):  # few at a time, since some callers want only the first
+            yield from self.utterances(slice(start, start + 256))
 
     def has(self, field: str) -> bool:
         return field in self._columns and any(any(chunk) for chunk in self._columns[field].chunks())
@@ -112,7 +112,7 @@ class Catalogue:
         """The utterances of some sorted ids. Neighbours are read together."""
         found: list[Utterance] = []
         while len(found) < len(names):
-            first = bisect_left(self._ids, names[len(found)], key=lambda name: name.as_py())
+            first = self._columns["id"].place_of(names[len(found)])
             wanted = set(names[len(found) :])
             near = self.utterances(slice(first, first + min(len(wanted), TABLE_BLOCK_ROWS)))
             if not near or near[0].id not in wanted:
@@ -133,12 +133,39 @@ class Catalogue:
         return self.group.column("alignment")
 
     @cached_property
-    def _ids(self) -> pa.ChunkedArray:
-        return pa.chunked_array(list(map(pa.array, self._columns["id"].chunks())))
-
-    @cached_property
     def _root(self) -> str:
         return str(self.group.manifest().notes["root"])
+
+
+@dataclass(frozen=True)
+class PieceReader:
+    """Reads a span of a dataset's row labels, cut up by utterance, or else a span of the corpus itself."""
+
+    corpus: Group
+    dataset: Group | None = None
+    labels: tuple[str, ...] = ()
+    run: uuid.UUID = field(default_factory=uuid.uuid4)  # so that what a worker has open never outlasts a run
+
+    def __call__(self, span: slice) -> list[Piece]:
+        catalogue, columns = _opened(self)
+        if not columns:
+            return [(utterance, {}) for utterance in catalogue.utterances(span)]
+        rows = {name: column[span] for name, column in columns.items()}
+        names = rows["utterance"]
+        starts = np.flatnonzero(np.append(True, names[1:] != names[:-1])).tolist()
+        return [
+            (utterance, {name: values[start:stop] for name, values in rows.items()})
+            for utterance, (start, stop) in zip(
+                catalogue.find(names[starts].tolist()), pairwise([*starts, len(names)]), strict=True
+            )
+        ]
+
+
+@lru_cache(2)
+def _opened(reader: PieceReader) -> tuple[Catalogue, dict[str, Column]]:
+    """Kept from one job to the next, which mostly needs the same chunks."""
+    dataset, names = reader.dataset, dict.fromkeys(["utterance", *reader.labels])
+    return Catalogue(reader.corpus), {name: dataset.column(name) for name in names} if dataset else {}
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from actstore.catalogue import Catalogue
+from actstore.catalogue import Catalogue, PieceReader
 from actstore.errors import StoreError
-from actstore.jobs import group_blocks, read_pieces, run_jobs
+from actstore.jobs import group_blocks, run_jobs
 from actstore.plan import Plan
 from actstore.request import Target
 from actstore.sampling import MEMBERS
@@ -89,15 +89,14 @@ class Destination:
         if missing := array.missing(layers, executor):
             from actstore.recording import record, release_model
 
-            needed = {"utterance", "position", MEMBERS}.intersection(manifest.coordinates)
-            labels = {name: self.group.column(name) for name in needed}
+            labels = tuple(name for name in ("position", MEMBERS) if name in manifest.coordinates)
             buffer = len(layers) * array.block_rows * target.model.width * array.dtype.itemsize
             try:
                 run_jobs(
                     partial(record, target.model, target.request.precision, array),
                     array,
-                    group_blocks(array, missing, labels["utterance"].run_starts()),
-                    partial(read_pieces, labels=labels, find=catalogue.find),
+                    group_blocks(array, missing, self.group.column("utterance").run_starts()),
+                    PieceReader(catalogue.group, self.group, labels),
                     executor,
                     title=f"Rows of {target.name}",
                     memory=2 * target.model.network.weight_bytes + buffer + 2**30,

@@ -1,15 +1,15 @@
 """Sharing an array's blocks among workers. A job owns whole blocks, so no two writers meet."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from actstore.corpus.base import Utterance
 from actstore.errors import WorkerLostError, some
 from actstore.store.array import BlockArray, fill_value
-from actstore.store.column import Column
 from actstore.work import completed, placed, progress
 
 Rows = dict[str, np.ndarray]
@@ -29,42 +29,36 @@ _LONGEST_JOB = 256
 class Job:
     blocks: Blocks  # consecutive ones; none in a trial, which writes nothing
     layers: list[int]
-    pieces: list[Piece]
+    read: Callable[[], list[Piece]]
     fatal: frozenset[str] = frozenset()  # utterances to skip
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        """Read by the worker, so that a job costs the driver the same however many rows it has."""
+        return self.read()
 
 
 def count_rows(array: BlockArray, blocks: Blocks) -> int:
     return sum(len(range(array.rows)[array.rows_of(block)]) for block in blocks)
 
 
-def group_blocks(array: BlockArray, missing: Blocks, starts: np.ndarray) -> list[Blocks]:
+def group_blocks(
+    array: BlockArray, missing: Blocks, starts: np.ndarray, *, shared: bool = True
+) -> list[Blocks]:
     """Runs of consecutive missing blocks, each one job's worth. `starts` has each utterance's first row."""
     runs: list[Blocks] = []
     first = 0
     for block, layers in missing.items():
         number = int(np.searchsorted(starts, array.rows_of(block).start, "right"))
         # Long jobs come first, and short ones at the end so that the workers finish together.
-        size = max(_UTTERANCES_PER_JOB, min(_LONGEST_JOB, (len(starts) - first) // 24))
+        size = max(
+            _UTTERANCES_PER_JOB, min(_LONGEST_JOB, (len(starts) - first) // 24 if shared else len(starts))
+        )
         if not runs or block - 1 not in runs[-1] or number - first >= size:
             runs.append({})
             first = number
         runs[-1][block] = layers
     return runs
-
-
-def read_pieces(
-    span: slice, labels: Mapping[str, Column], find: Callable[[Sequence[str]], list[Utterance]]
-) -> list[Piece]:
-    """The stored labels of some rows, cut up by utterance."""
-    rows = {name: column[span] for name, column in labels.items()}
-    names = rows["utterance"]
-    starts = np.flatnonzero(np.append(True, names[1:] != names[:-1]))
-    return [
-        (utterance, {name: values[start:stop] for name, values in rows.items()})
-        for utterance, start, stop in zip(
-            find(names[starts].tolist()), starts, [*starts[1:], len(names)], strict=True
-        )
-    ]
 
 
 def run_jobs(
@@ -78,11 +72,13 @@ def run_jobs(
     memory: int = 0,
     copies: int | None = None,
 ) -> None:
-    """Each job is read only when a worker is about to need it. Work with `memory` gets workers of its own."""
+    """`read` is sent to the workers. Work with `memory` gets workers of its own."""
 
     def job(blocks: Blocks) -> Job:
         span = slice(array.rows_of(min(blocks)).start, array.rows_of(max(blocks)).stop)
-        return Job(blocks, sorted({layer for layers in blocks.values() for layer in layers}), read(span))
+        return Job(
+            blocks, sorted({layer for layers in blocks.values() for layer in layers}), partial(read, span)
+        )
 
     total = sum(count_rows(array, blocks) for blocks in runs)
     with (
@@ -98,7 +94,7 @@ def run_jobs(
 def _fatal_utterances(work: Callable[[Job], None], job: Job, executor: Executor | None) -> frozenset[str]:
     """Those that kill their workers even when they run alone."""
     fatal: list[str] = []
-    trials = (Job({}, job.layers, [piece]) for piece in job.pieces)
+    trials = (Job({}, job.layers, partial(list, [piece])) for piece in job.pieces)
     for tried, (trial, outcome) in enumerate(completed(work, trials, executor, tolerate=WorkerLostError), 1):
         if isinstance(outcome, WorkerLostError):
             fatal.append(trial.pieces[0][0].id)

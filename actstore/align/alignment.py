@@ -49,8 +49,8 @@ class Alignment:
         return np.where((index < 0) & np.isfinite(times) & self.is_silent(times), SILENCE, labels[index])
 
 
-def containing(intervals: Sequence[Sequence[float]], points: np.ndarray) -> np.ndarray:
+def containing(intervals: Sequence[Sequence[float]] | np.ndarray, points: np.ndarray) -> np.ndarray:
     """The index of the sorted, half-open interval that holds each point, or -1."""
-    starts, ends = np.array([*intervals, (np.inf, -np.inf)]).T
+    starts, ends = np.append(intervals, (np.inf, -np.inf)).reshape(-1, 2).T
     index = np.searchsorted(starts, points, side="right") - 1
     return np.where(points < ends[index], index, -1)

@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from actstore.align.alignment import SILENCE
-from actstore.corpus.base import Utterance
 from actstore.errors import InputError, installed, some, unknown_name
-from actstore.features.base import Context, Source, Values, Variable, counted
+from actstore.features.base import Context, Lookup, Source, Values, Variable, counted
 from actstore.features.phonetics import require_phones
-from actstore.jobs import Rows
 from actstore.store.group import Recipe
 
 ALPHABETS = ("arpabet", "ipa", "xsampa")
@@ -34,12 +32,13 @@ _TIE = "\u0361"
 
 
 @dataclass(frozen=True)
-class Articulation(Source):
+class Articulation(Lookup):
     """A diphthong has the features of its first vowel, and an affricate those of its tied form."""
 
     alphabet: str = ""  # by default, told from the phones that the rows have
     _phones: Counter[str] = field(default_factory=Counter, repr=False)
     name = "articulation"
+    label = "phone"
 
     def bind(self, context: Context) -> Source:
         require_phones(context, self.name)
@@ -65,9 +64,9 @@ class Articulation(Source):
         }
         return counted("phones that PanPhon does not know", unknown, self._phones.total())
 
-    def compute(self, utterance: Utterance, rows: Rows) -> Values:
+    def look_up(self, labels: list[str]) -> Values:
         names = _table().names
-        values = [phone_features(phone, self.alphabet) or ("",) * len(names) for phone in rows["phone"]]
+        values = [phone_features(phone, self.alphabet) or ("",) * len(names) for phone in labels]
         return dict(zip(names, np.array(values, dtype=object).T, strict=True))
 
 

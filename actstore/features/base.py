@@ -1,14 +1,14 @@
 """The protocol of a feature source."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from actstore.corpus.base import Utterance
-from actstore.errors import InputError, UtteranceError
+from actstore.errors import InputError
 from actstore.jobs import Piece, Rows
 from actstore.store.group import Recipe
 
@@ -63,6 +63,8 @@ class Source:
 
     name: str
     runs_here = False  # it looks values up in something too large to send to workers
+    batch = 1  # utterances for each call of `compute_batch`
+    reads: tuple[str, ...] = ()  # the row labels that it needs, if not all
     is_volatile = False  # its recipe cannot vouch for its values, so they are computed afresh each time
 
     @property
@@ -87,12 +89,20 @@ class Source:
         """What it had no values for, to be shown and recorded."""
         return ""
 
-    def compute_all(self, pieces: list[Piece]) -> Iterable[Values | UtteranceError]:
-        for utterance, rows in pieces:
-            try:
-                yield self.compute(utterance, rows)
-            except UtteranceError as error:
-                yield error
+    def compute_batch(self, pieces: list[Piece]) -> Values:
+        """The values for the rows of all the pieces. Only a batch of one may raise `UtteranceError`."""
+        (piece,) = pieces
+        return self.compute(*piece)
+
+
+class Lookup(Source):
+    """Its values follow from one row label. Each distinct label is looked up once, and not by workers."""
+
+    label: str
+
+    def look_up(self, labels: list[str]) -> Values:
+        """A row for each."""
+        raise NotImplementedError
 
 
 def counted(what: str, unknown: Mapping[str, int], total: int) -> str:

@@ -2,22 +2,22 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from actstore.align.alignment import containing
-from actstore.corpus.base import Utterance
 from actstore.errors import InputError
-from actstore.features.base import Context, Source, Values, Variable, counted
+from actstore.features.base import Context, Lookup, Source, Values, Variable, counted
 from actstore.features.spacy_pipeline import (
+    BATCH,
     DEFAULT_PIPELINE,
     english_pipeline,
     load_pipeline,
     pipeline_identity,
 )
 from actstore.features.word_vectors import WordVectors, find_vectors
-from actstore.jobs import Rows
+from actstore.jobs import Piece
 from actstore.store.group import Recipe
 
 
@@ -28,6 +28,8 @@ class Lexicon(Source):
     vectors: str = ""  # a .bin or .vec file, a hub id, or "corpus"
     pipeline: str = ""
     name: str = "lexicon"
+    batch = BATCH
+    reads = ("char_start",)
 
     def bind(self, context: Context) -> Source:
         context.require("text", "word vectors")
@@ -47,14 +49,18 @@ class Lexicon(Source):
     def variables(self) -> dict[str, Variable]:
         return _numbered(self.name, self._width)
 
-    def compute(self, utterance: Utterance, rows: Rows) -> Values:
-        doc = load_pipeline(self.pipeline).make_doc(utterance.text)
-        index = containing([(token.idx, token.idx + len(token)) for token in doc], rows["char_start"])
-        used, places = np.unique(index, return_inverse=True)
-        vectors = [
-            doc[token].vector if token >= 0 else np.full(self._width, np.nan) for token in used.tolist()
-        ]
-        return {self.name: np.array(vectors, np.float32)[places]}
+    def compute_batch(self, pieces: list[Piece]) -> Values:
+        """Each text is moved to offsets of its own, so that one search places every row."""
+        nlp, offsets = load_pipeline(self.pipeline), np.arange(len(pieces)) << 32
+        tokens = [nlp.make_doc(each.text).to_array(["IDX", "LENGTH", "ORTH"]) for each, _ in pieces]
+        characters = [rows["char_start"] for _, rows in pieces]
+        starts, lengths, words = np.concatenate(tokens).T
+        starts = starts + offsets.repeat(list(map(len, tokens)))
+        wanted = np.concatenate(characters) + offsets.repeat(list(map(len, characters)))
+        index = containing(np.column_stack([starts, starts + lengths]), wanted)
+        used, index[index >= 0] = np.unique(words[index[index >= 0]], return_inverse=True)
+        vectors = [_vector(self.pipeline, word) for word in used.tolist()]
+        return {self.name: np.array([*vectors, np.full(self._width, np.nan, np.float32)])[index]}
 
     @property
     def _width(self) -> int:
@@ -62,13 +68,13 @@ class Lexicon(Source):
 
 
 @dataclass(frozen=True)
-class _LookedUp(Source):
+class _LookedUp(Lookup):
     """The vector of each row's `word`. Models take gigabytes, so one process looks each word up once."""
 
     name: str
     vectors: WordVectors
     context: Context
-    runs_here = True
+    label = "word"
 
     def recipe(self) -> Recipe:
         return {"source": self.vectors.identity}
@@ -84,21 +90,22 @@ class _LookedUp(Source):
         }
         return counted("words without a vector, which get zeros", lacking, self._words.total())
 
-    def compute(self, utterance: Utterance, rows: Rows) -> Values:
+    def look_up(self, labels: list[str]) -> Values:
         zeros, found = np.zeros(self.vectors.width, np.float32), self._found
-        return {
-            self.name: np.array([found.get(word, zeros) if word else zeros + np.nan for word in rows["word"]])
-        }
+        return {self.name: np.array([found.get(word, zeros) if word else zeros + np.nan for word in labels])}
 
     @cached_property
     def _words(self) -> Counter[str]:
-        words = self.context.counts("word")
-        del words[""]
-        return words
+        return Counter({word: count for word, count in self.context.counts("word").items() if word})
 
     @cached_property
     def _found(self) -> dict[str, np.ndarray]:
         return self.vectors.look_up(list(self._words))
+
+
+@lru_cache(2**16)
+def _vector(pipeline: str, word: int) -> np.ndarray:
+    return np.asarray(load_pipeline(pipeline).vocab.get_vector(word))
 
 
 def _numbered(name: str, width: int) -> dict[str, Variable]:

@@ -13,7 +13,7 @@ import numpy as np
 from actstore.corpus.base import Utterance
 from actstore.digest import file_digest
 from actstore.errors import InputError, UtteranceError, installed, unknown_name
-from actstore.features.base import Context, Source, Values, Variable, nearest_frames
+from actstore.features.base import Context, Lookup, Source, Values, Variable, nearest_frames
 from actstore.jobs import Rows
 from actstore.models.checkpoint import hub_file
 from actstore.models.ctc import CTC, CtcModel
@@ -28,9 +28,10 @@ _PPGS_HOP, _PPGS_SHORTEST = 160, 433  # samples
 
 
 @dataclass(frozen=True)
-class Phonetics(Source):
+class Phonetics(Lookup):
     source: str = "alignment"  # or "ppgs", "ppgs:CHECKPOINT", "ctc:MODEL"
     name: str = "phonetics"
+    label = "phone"
 
     def bind(self, context: Context) -> Source:
         if self.source == "alignment":
@@ -50,16 +51,15 @@ class Phonetics(Source):
     def variables(self) -> dict[str, Variable]:
         return {self.name: Variable(labels=True)}
 
-    def compute(self, utterance: Utterance, rows: Rows) -> Values:
-        return {self.name: rows["phone"]}
+    def look_up(self, labels: list[str]) -> Values:
+        return {self.name: labels}
 
 
 def require_phones(context: Context, feature: str) -> None:
     if list(context.counts("phone")) == [""] or not any(map(context.has, ("audio", "textgrid", "ctm"))):
         raise InputError(
             f"These rows have no phones, so they cannot have {feature}. Extract speech with an "
-            "alignment that "
-            "has phones, or with a recogniser such as --phones pocketsphinx."
+            "alignment that has phones, or with a recogniser such as --phones pocketsphinx."
         )
 
 

@@ -10,6 +10,7 @@ from actstore.errors import InputError
 from actstore.features.base import Context
 
 DEFAULT_PIPELINE = "en_core_web_md"
+BATCH = 256  # utterances, as in spaCy's own pipelines
 _LEAST_STOP_WORDS = 0.25  # English text has about half, and other languages under a sixth
 
 
@@ -25,6 +26,7 @@ def load_pipeline(name: str) -> Any:
     return spacy.load(name, exclude=["ner", "lemmatizer"])
 
 
+@cache
 def pipeline_identity(name: str) -> str:
     return "spaCy {lang}_{name} {version}".format(**load_pipeline(name).meta)
 

@@ -1,7 +1,7 @@
 """Part of speech, dependency label and place in the tree, from a spaCy pipeline or a treebank."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from actstore.corpus.treebank import GOLD
 from actstore.errors import InputError
 from actstore.features.base import Context, Source, Values, Variable
 from actstore.features.spacy_pipeline import (
+    BATCH,
     DEFAULT_PIPELINE,
     english_pipeline,
     load_pipeline,
@@ -43,6 +44,8 @@ class Syntax(Source):
 
     pipeline: str = ""  # by default "gold" for a treebank, and otherwise English
     name = "syntax"
+    batch = BATCH
+    reads = ("char_start",)
 
     def bind(self, context: Context) -> Source:
         context.require(_GOLD if self.pipeline == _GOLD else "text", self.name)
@@ -62,18 +65,19 @@ class Syntax(Source):
     def variables(self) -> dict[str, Variable]:
         return {name: Variable(labels=name in _LABELS) for name in _LABELS + _NUMBERS}
 
-    def compute_all(self, pieces: list[Piece]) -> Iterator[Values]:
+    def compute_batch(self, pieces: list[Piece]) -> Values:
         parses: Iterable[_Parse] = (_gold_parse(_gold_words(utterance)) for utterance, _ in pieces)
         if self.pipeline != _GOLD:
             parses = map(_spacy_parse, load_pipeline(self.pipeline).pipe(each.text for each, _ in pieces))
+        values: list[tuple[Any, ...]] = []
         for parse, (_, rows) in zip(parses, pieces, strict=True):
             depths, index = _depths(parse.heads), _word_indices(parse.spans, rows)
             deepest = max(depths, default=0)
-            values = [
+            values += [
                 (*parse.labels(word), depths[word], deepest, word, len(depths)) if word >= 0 else _NO_WORD
                 for word in index.tolist()
             ]
-            yield dict(zip(_LABELS + _NUMBERS, zip(*values, strict=True), strict=True))
+        return dict(zip(_LABELS + _NUMBERS, zip(*values, strict=True), strict=True))
 
 
 @dataclass(frozen=True)
@@ -152,4 +156,4 @@ def _depths(heads: Sequence[int | None]) -> list[float]:
 def _word_indices(spans: np.ndarray, rows: Rows) -> np.ndarray:
     """-1 for a row in no word."""
     written = np.flatnonzero(spans[:, 1] > spans[:, 0])
-    return np.asarray(np.append(written, -1)[containing(spans[written].tolist(), rows["char_start"])])
+    return np.asarray(np.append(written, -1)[containing(spans[written], rows["char_start"])])

@@ -53,7 +53,7 @@ def write_arrays(dataset: xr.Dataset, folder: Path) -> None:
 def _lacks_rows(dataset: xr.Dataset, utterances: pd.Series) -> bool:
     """Whether any of these utterances has more rows in the store."""
     source = dataset.encoding.get("source")
-    stored = Group(Folder(source)).column("utterance").counts() if source else {}
+    stored = Group(Folder(source)).column("utterance").counts if source else {}
     return any(stored.get(name, count) != count for name, count in utterances.value_counts().items())
 
 

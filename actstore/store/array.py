@@ -4,10 +4,13 @@ Zarr writes the metadata. Chunks are read and written here, because each read mu
 its record, and because reading into a reused buffer is several times faster. See docs/format.md.
 """
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import google_crc32c
@@ -16,7 +19,7 @@ import numpy as np
 from actstore.digest import bytes_digest, digest
 from actstore.errors import StoreError
 from actstore.store.folder import Folder
-from actstore.work import in_order, io_map, near_data, thread_map
+from actstore.work import io_map, read_map, thread_map
 
 CRC_BYTES = 4
 _CHECKED_TOGETHER = 2**28  # bytes
@@ -69,28 +72,15 @@ class BlockArray:
         return cls(folder, dims, tuple(metadata["shape"]), dtype, block_rows, metadata["attributes"])
 
     def ensure(self) -> "BlockArray":
-        """Create the array, unless this very one is there already."""
-        try:
-            if BlockArray.open(self.folder) == self:
-                return self
-        except StoreError:
-            pass
-        import zarr
-        from zarr.codecs import Crc32cCodec
-
-        files: dict[str, Any] = {}
-        zarr.create_array(
-            zarr.storage.MemoryStore(files),
-            shape=self.shape,
-            dtype=str if self.dtype.kind == "O" else self.dtype,
-            chunks=(1,) * self.row_axis + self.block_shape,
-            compressors=Crc32cCodec(),
-            fill_value=fill_value(self.dtype),
-            dimension_names=self.dims,
-            attributes=self.attrs,
-        )
+        """Create the array, unless it is there already. Then it keeps the blocks that it was cut into."""
+        with suppress(StoreError):
+            stored = BlockArray.open(self.folder)
+            if stored == replace(self, block_rows=stored.block_rows):
+                return stored
+        chunks = (1,) * self.row_axis + self.block_shape
+        metadata = _metadata(self.dims, self.shape, self.dtype, chunks) | {"attributes": self.attrs}
         self.folder.remove()
-        self.folder.write("zarr.json", files["zarr.json"].to_bytes())
+        self.folder.write_json("zarr.json", metadata)
         return self
 
     @property
@@ -203,8 +193,7 @@ class BlockArray:
                     found[layer, block] = f"{self.folder}/{self.chunk_name(layer, block)} is not written yet."
         size = max(1, min(64, _CHECKED_TOGETHER // len(self.new_buffer())))
         jobs = [written[start : start + size] for start in range(0, len(written), size)]
-        cluster = near_data(executor)
-        for damaged in in_order(self._damaged, jobs, cluster) if cluster else thread_map(self._damaged, jobs):
+        for damaged in read_map(self._damaged, jobs, executor):
             found |= damaged
         return dict(sorted(found.items()))
 
@@ -258,13 +247,33 @@ class BlockArray:
         }
         skipped = dict(sorted(record.skipped.items()))
         content = {"checksums": checksums, "skipped": skipped, "digest": self._seal(checksums, skipped)}
-        self.folder.write_json(name, content)
+        self.folder.write(name, json.dumps(content).encode())
 
     def _seal(self, checksums: Any, skipped: Any) -> str:
         """Ties a record to its own content and to the array it was written for."""
         return digest(
             self.attrs["fingerprint"], self.shape, self.block_rows, str(self.dtype), checksums, skipped
         )
+
+
+@lru_cache(16)
+def _metadata(
+    dims: tuple[str, ...], shape: tuple[int, ...], dtype: np.dtype, chunks: tuple[int, ...]
+) -> dict[str, Any]:
+    import zarr
+    from zarr.codecs import Crc32cCodec
+
+    files: dict[str, Any] = {}
+    zarr.create_array(
+        zarr.storage.MemoryStore(files),
+        shape=shape,
+        dtype=str if dtype.kind == "O" else dtype,
+        chunks=chunks,
+        compressors=Crc32cCodec(),
+        fill_value=fill_value(dtype),
+        dimension_names=dims,
+    )
+    return dict(json.loads(files["zarr.json"].to_bytes()))
 
 
 def _row_axis(dims: tuple[str, ...]) -> int:

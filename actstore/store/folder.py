@@ -154,8 +154,9 @@ class Folder:
             try:
                 partial.write_bytes(data)
                 partial.replace(path)
-            finally:
+            except BaseException:
                 partial.unlink(missing_ok=True)
+                raise
 
     def create(self, name: str, data: bytes) -> bool:
         """Write a file unless it is there, in one step, and say whether it was written."""

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,8 @@ import xarray as xr
 
 import actstore
 from actstore import InputError, StoreError
-from actstore.features import Acoustics, Syntax, Variable
+from actstore.corpus.base import Utterance
+from actstore.features import Acoustics, Lexicon, Syntax, Variable
 from tests.conftest import FEATURES
 from tests.samples import add_utterance, corpus_files, simulate, stamps_of
 
@@ -90,6 +92,37 @@ def test_a_rerun_writes_only_what_is_damaged(store_copy):
         for file, stamp in stamps_of(store_copy / "speech/acoustics/c").items()
         if stamp != before[file]
     ] == ["2"]
+
+
+def test_looked_up_labels_are_mended_in_the_blocks_that_they_were_stored_in(store_copy, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("actstore.annotation.LABEL_BLOCK_ROWS", 100)
+        sound = actstore.add_features(store_copy, "articulation", datasets="speech")["speech"].load()
+    voiced = dict(zip(sound.phone.values, sound.voi.values, strict=True))
+    assert (voiced["S"], voiced["Z"]) == ("-", "+")
+    assert list(sound.voi.values) == list(map(voiced.get, sound.phone.values))
+    (lost := store_copy / "speech/voi/c/3").unlink()
+    shutil.rmtree(store_copy / "speech/nas")
+    before = stamps_of(store_copy / "speech/voi/c")
+    xr.testing.assert_equal(
+        actstore.add_features(store_copy, "articulation", datasets="speech")["speech"], sound
+    )
+    assert stamps_of(store_copy / "speech/voi/c") == before | {lost: lost.stat().st_mtime_ns}
+
+
+def test_vectors_of_a_batch_stay_with_their_own_texts():
+    nlp, texts = spacy.load("en_core_web_md"), ["cats don't purr", "", "\U0001f600 dogs  bark.", "zzzqx"]
+    pieces = [(Utterance("a", text=text), {"char_start": np.arange(-1, len(text) + 2)}) for text in texts]
+    expected = [
+        next(
+            (each.vector for each in nlp.make_doc(text) if 0 <= place - each.idx < len(each)), [np.nan] * 300
+        )
+        for text in texts
+        for place in range(-1, len(text) + 2)
+    ]
+    source = Lexicon(pipeline="en_core_web_md")
+    np.testing.assert_array_equal(source.compute_batch(pieces)["lexicon"], expected)
+    assert np.isnan(source.compute_batch(pieces[1:2])["lexicon"]).all()
 
 
 def test_models_on_the_same_rows_compute_features_once(small_corpus, tmp_path, speech_model, monkeypatch):

@@ -15,6 +15,8 @@ from sklearn.model_selection import GroupKFold
 import actstore
 from actstore import InputError, StoreError
 from actstore.store.array import BlockArray
+from actstore.store.folder import Folder
+from actstore.store.group import Group
 from actstore.store.lazy import stored_rows
 from actstore.store.store import writing
 from tests.samples import simulate
@@ -216,6 +218,15 @@ def test_the_format_page_names_every_key_and_label(store_path):
     record = json.loads((store_path / "speech/activations/record.json").read_text())
     labels = [name for name in manifest["coordinates"] if not name.endswith("_column")]
     assert {*manifest, *manifest["recipe"], *manifest["notes"], *labels, *record} <= documented
+
+
+@given(st.lists(st.text(max_size=3), min_size=1, unique=True), st.text(max_size=3), st.integers(1, 5))
+def test_a_sorted_column_is_searched_as_a_list_is(tmp_path_factory, values, absent, block_rows):
+    group, values = Group(Folder.at(tmp_path_factory.mktemp("group"))), sorted(values)
+    group.put("id", ("row",), np.array(values, dtype=object), block_rows=block_rows)
+    column = group.column("id")
+    for value in [absent, *reversed(values)]:
+        assert column.place_of(value) == sum(each < value for each in values)
 
 
 def test_a_store_of_format_1_opens_whole(tmp_path):
