@@ -4,13 +4,13 @@ import shutil
 import time
 
 import numpy as np
-import torch
 
 import actstore
 import cluster
 from actstore.corpus.reading import read_corpus
-from benchmarks import data, encoding, measure
+from benchmarks import data, encoding, measure, sources
 from benchmarks.extraction import real_utterances, write_corpus
+from benchmarks.sources import Frames
 
 
 def _two_against_one(work):
@@ -24,30 +24,45 @@ def _two_against_one(work):
         print(f"=> {part}: {one:.1f} s on one worker, {two:.1f} s on two; {one / two:.2f}x")
 
 
-def workers(folder):
-    """two one-core workers against one, with each worker's start-up taken off"""
+def probe_workers(folder):
+    """the encoding study on two one-core workers against one; medians of three cold runs"""
+
+    def run(ray, _):
+        encoding.study(data.stored(folder, 5_000, 13), executor=ray)  # starts the workers
+
+        def seconds():
+            path = data.stored(folder, 230_000, 13)  # into the page cache again
+            return measure.median_time(lambda: encoding.study(path, executor=ray), cold=True, runs=1)[0]
+
+        return {"the encoding study": np.median([seconds() for _ in range(3)])}
+
+    _two_against_one(run)
+
+
+def source_workers(folder):
+    """aligning and feature sources on two one-core workers against one, with their start-up taken off"""
     every = real_utterances()
     corpus = write_corpus(folder / "scaling", every[::4], audio=True)
     few = write_corpus(
         folder / "scaling-few", sorted(every, key=lambda each: len(each.text))[:40], audio=True
     )
-    path = data.stored(folder, 230_000, 13)
+    stores = {
+        "acoustics": sources.speech_store(folder, 200)[0],
+        "syntax": sources.text_store(folder, 10_000)[0],
+        "lexicon": sources.text_store(folder, 100_000)[0],
+    }
+    warming = sources.text_store(folder, 2_000)[0]
 
     def stages(ray, _):
         found = {}
         for source in (few, corpus):
-            store = source.with_suffix(".zarr")
-            shutil.rmtree(store, ignore_errors=True)
+            shutil.rmtree(store := source.with_suffix(".zarr"), ignore_errors=True)
             options = {"per_utterance": "all", "keep_silence": True}
             extraction = actstore.prepare(source, store, actstore.Module(Frames()), **options)
             found["alignment"] = measure.timed(lambda: extraction.run(_TasksOnly(ray)))[0]
-            for feature in ("acoustics", "syntax"):
-                found[feature] = measure.timed(lambda: actstore.add_features(store, feature, executor=ray))[0]
-        encoding.study(data.stored(folder, 5_000, 13), executor=ray)
-        found["the encoding study"] = measure.median_time(
-            lambda: encoding.study(path, executor=ray), cold=True, runs=1
-        )[0]
-        return found
+        sources.adding(few.with_suffix(".zarr"), "acoustics", ray)
+        sources.adding(warming, ["syntax", "lexicon"], ray)
+        return found | {feature: sources.adding(store, feature, ray) for feature, store in stores.items()}
 
     _two_against_one(stages)
 
@@ -57,11 +72,6 @@ class _TasksOnly:
 
     def __init__(self, ray):
         self.submit, self.slots = ray.submit, ray.slots
-
-
-class Frames(torch.nn.Module):
-    def forward(self, samples):
-        return samples.unfold(1, 2, 320)
 
 
 def extraction_workers(folder):
@@ -121,4 +131,9 @@ def utterances(folder):
         print(measure.in_fresh_process(_drive, folder, count))
 
 
-CASES = {"workers": workers, "extraction-workers": extraction_workers, "utterances": utterances}
+CASES = {
+    "probe-workers": probe_workers,
+    "source-workers": source_workers,
+    "extraction-workers": extraction_workers,
+    "utterances": utterances,
+}
