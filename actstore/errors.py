@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 from importlib import metadata
 
+MAX_BYTES = 16e9  # for any one array that must be held in memory
+
 
 class ActstoreError(Exception):
     """The command line prints these without a traceback."""
@@ -57,3 +59,11 @@ def some(items: Iterable[object], limit: int = 5) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def check_size(size: float, work: str) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{work} would take {size / 1e9:,.0f} GB, over the limit of {MAX_BYTES / 1e9:.0f} GB. "
+            "Select fewer layers, rows or columns; a label counts once for each of its classes."
+        )

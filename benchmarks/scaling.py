@@ -67,6 +67,21 @@ def source_workers(folder):
     _two_against_one(stages)
 
 
+def posterior_workers(folder):
+    """the sources that run a network, on two cores against one, less the time for one utterance"""
+    short = sorted(real_utterances(), key=lambda each: len(each.text))[:40]
+    one, many = (sources.speech_store(folder, count, short)[0] for count in (1, 544))
+    features = {"CTC": sources.CTC_MODEL, "ppgs": f"ppgs:{sources.ppgs_weights(folder)}"}
+
+    def seconds(ray, source):
+        start_up, total = (sources.adding(store, f"phonetics:source={source}", ray) for store in (one, many))
+        return total - start_up
+
+    for source in features.values():  # the driver's imports
+        sources.adding(one, f"phonetics:source={source}")
+    _two_against_one(lambda ray, _: {name: seconds(ray, source) for name, source in features.items()})
+
+
 class _TasksOnly:
     """The executor without its actors, whose start-up would count."""
 
@@ -134,6 +149,7 @@ def utterances(folder):
 CASES = {
     "probe-workers": probe_workers,
     "source-workers": source_workers,
+    "posterior-workers": posterior_workers,
     "extraction-workers": extraction_workers,
     "utterances": utterances,
 }

@@ -62,8 +62,8 @@ def _sound(utterance):
     return soundfile.read(utterance.audio, dtype="float32")[0]
 
 
-def _repeated(count):
-    every = real_utterances()
+def _repeated(count, every=None):
+    every = every or real_utterances()
     return [every[index * 7 % len(every)] for index in range(count)]
 
 
@@ -73,8 +73,8 @@ def _extracted(corpus, model, **options):
     return store
 
 
-def speech_store(folder, count):
-    some = _repeated(count)
+def speech_store(folder, count, among=None):
+    some = _repeated(count, among)
     corpus = write_corpus(folder / f"speech-{count}", some, audio=True)
     return _extracted(corpus, actstore.Module(Frames()), aligner="none"), some
 

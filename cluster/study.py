@@ -35,14 +35,14 @@ class Rows(Strict):
     """Set for the whole study, or for one model."""
 
     layers: list[int] | None = None
-    level: str = "frame"
-    pool: str = "mean"
-    storage: str = "float32"
-    precision: str = "float32"
-    per_utterance: int | Literal["all"] | None = None
-    share: float = 1.0
-    keep_silence: bool = False
-    seed: int = 0
+    level: str = Sampling.level
+    pool: str = Sampling.pool
+    storage: str = Request.storage
+    precision: str = Request.precision
+    per_utterance: int | Literal["all"] | None = Sampling.per_utterance
+    share: float = Sampling.share
+    keep_silence: bool = Sampling.keep_silence
+    seed: int = Sampling.seed
 
 
 class Alignment(Strict):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+from actstore.errors import check_size
 from actstore.labels import Labels
 from actstore.work import thread_map
 from probes.device import Device
@@ -16,7 +17,7 @@ from probes.ridge import Linear, Ridge, Target
 from probes.sample import Sample
 from probes.scaling import Scaling
 from probes.statistics import gather
-from probes.table import Table, check_size
+from probes.table import Table
 from probes.variables import Variable
 
 _BATCH_ROWS = 4096

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from actstore.errors import InputError, unknown_name
+from actstore.errors import InputError, check_size, unknown_name
 from actstore.work import slots
 from probes import shares as variance_shares
 from probes.device import Device
@@ -25,7 +25,7 @@ from probes.sample import draw_sample
 from probes.shares import Subset
 from probes.split import Split
 from probes.statistics import gather, products_bytes, row_parts
-from probes.table import Table, check_size
+from probes.table import Table
 from probes.variables import Numbers
 
 METHODS = ("ridge", "banded")

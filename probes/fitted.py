@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from actstore.errors import InputError, unknown_name
+from actstore.errors import InputError, check_size, unknown_name
 from actstore.labels import Labels
 from probes.naming import feature_sets, layers_of, row_names
 from probes.ridge import Linear
-from probes.table import Table, check_size
+from probes.table import Table
 from probes.variables import Variable
 
 ACTIVATIONS = "activations"  # among a decoding probe's inputs: the layer that it was fitted on

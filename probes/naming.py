@@ -70,7 +70,7 @@ def _variables(dataset: xr.Dataset, name: Any, seed: int, *, is_plain: bool = Tr
         raise InputError("A probe takes an xarray.Dataset, such as actstore.open(STORE)[NAME].")
     if not isinstance(name, str):
         raise InputError(f"Feature sets are named by strings, not by {name!r}.")
-    known = known_sets(dataset)
+    known = _known_sets(dataset)
     if name in known:
         found = [read_variable(member, dataset[member]) for member in known[name]]
         return list(map(refuse_decimal_labels, found)) if is_plain else found
@@ -87,7 +87,7 @@ def _variables(dataset: xr.Dataset, name: Any, seed: int, *, is_plain: bool = Tr
     raise unknown_name("feature", name, known)
 
 
-def known_sets(dataset: xr.Dataset) -> dict[str, list[str]]:
+def _known_sets(dataset: xr.Dataset) -> dict[str, list[str]]:
     """Each name's variables. A set that is listed by name outranks a variable, which outranks a mark.
 
     Arithmetic copies the mark `feature_set`, so on its own it would draw derived variables into a set.

@@ -58,7 +58,7 @@ def retrieve(
     vectors, origin = target_vectors(dataset, targets, target_layer, trial_of, split.seed)
     split = replace(split, group=group_of(dataset, split) or trial)
     trials, first_rows = _trial_labels(dataset, trial_of, split)
-    sentences = _sentences(dataset, sentence, first_rows, vectors)
+    sentences = sentences_of(dataset, sentence, first_rows, vectors)
     sample = draw_sample(trials, split, [Numbers.of("target", vectors), sentences])
 
     # On each side of the split, a sentence has one target, whichever trial says it.
@@ -131,7 +131,7 @@ def _trial_labels(dataset: xr.Dataset, trial_of: Labels, split: Split) -> tuple[
     return trials, first_rows
 
 
-def _sentences(dataset: xr.Dataset, name: str, first_rows: np.ndarray, vectors: np.ndarray) -> Labels:
+def sentences_of(dataset: xr.Dataset, name: str, first_rows: np.ndarray, vectors: np.ndarray) -> Labels:
     if name != "sentence" or (name in dataset.variables and row_label(dataset, name).width):
         return row_label(dataset, name).taken(name, first_rows)
     # Averaging equal rows in different numbers can differ in the last bits.

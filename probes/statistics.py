@@ -10,13 +10,14 @@ from operator import call
 import numpy as np
 
 from actstore.digest import digest
+from actstore.errors import check_size
 from actstore.work import in_order, slots, thread_map
 from probes.cache import Cache
 from probes.device import Device
 from probes.placement import pool_for
 from probes.sample import Sample
 from probes.streaming import Pass, Products
-from probes.table import Table, check_size
+from probes.table import Table
 
 _ROWS_WORTH_A_CELL = 400  # multiplying this many rows takes about twice as long as handing back their sums
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actstore.errors import InputError
+from actstore.errors import InputError, check_size
 from actstore.labels import Labels
 from probes.sample import Sample
 from probes.variables import Numbers, Variable
 
-MAX_BYTES = 16e9  # for any one matrix that a fit must hold
 _SHIFT_ROWS = 1024
 
 
@@ -86,11 +85,3 @@ class Table:
                     f"{name} holds NaN, infinite or overflowing values. Select the rows that are finite, "
                     "or open the store with actstore.open, which leaves out skipped utterances."
                 )
-
-
-def check_size(size: float, work: str) -> None:
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{work} would take {size / 1e9:,.0f} GB, over the limit of {MAX_BYTES / 1e9:.0f} GB. "
-            "Select fewer rows or columns; a label has a column for each of its classes."
-        )

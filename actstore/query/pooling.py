@@ -6,12 +6,11 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from actstore.errors import InputError
+from actstore.errors import InputError, check_size
 from actstore.labels import row_label
 from actstore.store.dataset import ACTIVATION_DIMS, layer_variables
 from actstore.work import thread_map
 
-MAX_BYTES = 16e9
 _SLAB_BYTES = 50e6
 
 
@@ -32,11 +31,7 @@ def means(dataset: xr.Dataset, by: str | Sequence[str]) -> xr.Dataset:
             codes[used] * label.width + label.codes[used], True, True, True
         )
     codes[~used], units = -1, dataset.sizes["unit"]
-    if (size := 8 * len(layers) * len(counts) * units) > MAX_BYTES:
-        raise InputError(
-            f"These means would take {size / 1e9:,.0f} GB, over the limit of {MAX_BYTES / 1e9:.0f} GB. "
-            "Select fewer layers or rows."
-        )
+    check_size(8 * len(layers) * len(counts) * units, "These means")
     values = np.empty((len(layers), len(counts), units))
 
     def fill(numbered: tuple[int, tuple[object, xr.Variable]]) -> None:

@@ -1,6 +1,7 @@
 """Routes that give finished results: whole, as tables, as figures, and as the code that makes them."""
 
 import threading
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import pandas as pd
@@ -34,8 +35,8 @@ def result_routes(store: Store, results: Results) -> APIRouter:
             raise RefusedError(404, "There is no such result. Run its job again.")
         return data
 
-    def loaded(keys: list[str]) -> list[xr.Dataset]:
-        found = [wire.unpack(read(key)).drop_dims("test_row", errors="ignore") for key in keys]
+    def loaded(packed: Iterable[bytes]) -> list[xr.Dataset]:
+        found = [wire.unpack(data).drop_dims("test_row", errors="ignore") for data in packed]
         if len({(each.attrs["probe"], "inputs" in each.dims) for each in found}) > 1:
             raise InputError("These results come from different kinds of probe. Ask for each kind apart.")
         return found
@@ -48,7 +49,7 @@ def result_routes(store: Store, results: Results) -> APIRouter:
     @routes.get("/summary")
     def summary(keys: Keys) -> Summary:
         """The scores, methods and figures of some results of one kind."""
-        found = loaded(keys)
+        found = loaded(packed := list(map(read, keys)))
         shown = [
             Table(name=name, columns=list(table), rows=_cells(table.head(_ROWS_SHOWN)))
             for name, table in _tables(found).items()
@@ -60,20 +61,20 @@ def result_routes(store: Store, results: Results) -> APIRouter:
             cautions=[
                 f"{each.attrs['dataset']}: {text}" for each in found for text in methods.cautions(each)
             ],
-            python=program(store, found[0].attrs["probe"], [wire.request_of(read(key)) for key in keys]),
+            python=program(store, found[0].attrs["probe"], list(map(wire.request_of, packed))),
         )
 
     @routes.get("/table", **_returning("text/csv"))
     def table(keys: Keys, name: str = "scores") -> Response:
         """One of the summary's tables, whole."""
-        if name not in (found := _tables(loaded(keys))):
+        if name not in (found := _tables(loaded(map(read, keys)))):
             raise unknown_name("table", name, found)
         return Response(as_csv(found[name]), media_type="text/csv")
 
     @routes.get("/figure", **_returning(*_IMAGES.values()))
     def figure(keys: Keys, kind: str | None = None, format: Literal["svg", "png", "pdf"] = "svg") -> Response:
         """The figure that `probes.plot` draws."""
-        found = loaded(keys)
+        found = loaded(map(read, keys))
         with _drawing:
             return Response(
                 figures.render(figures.plot(found, kind=kind), format), media_type=_IMAGES[format]

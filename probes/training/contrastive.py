@@ -22,7 +22,7 @@ from actstore.models.survey import survey
 from actstore.work import progress
 from probes.device import Device
 from probes.infonce import BATCH, START_TEMPERATURE, infonce_loss
-from probes.retrieval import target_vectors
+from probes.retrieval import sentences_of, target_vectors
 from probes.sample import draw_sample
 from probes.split import Split
 from probes.variables import Numbers
@@ -74,11 +74,8 @@ def align_encoder(
     fitted, checked, known = np.flatnonzero(fold > 0), np.flatnonzero(fold == 0), vectors[fold >= 0]
     scaled = (vectors - known.mean(0)) / np.where(known.std(0), known.std(0), 1)
     wanted = torch.tensor(scaled, dtype=torch.float32, device=where)
-    sentences = torch.tensor(
-        np.unique(np.nan_to_num(vectors), axis=0, return_inverse=True)[1].ravel(), device=where
-    )
-    if corpus.has("text"):
-        sentences = torch.tensor(row_label(trials, "sentence").codes, device=where)
+    said = sentences_of(trials, "sentence", np.arange(len(vectors)), vectors)
+    sentences = torch.tensor(said.codes, device=where)
 
     with torch.random.fork_rng(), torch.enable_grad():
         torch.manual_seed(split.seed)
