@@ -186,7 +186,9 @@ class _Dataset:
         shape, block_rows = tuple(sizes.values()), activations.block_rows
         if isinstance(source, Lookup) and variable.labels:  # no workers share these, so few files will do
             block_rows = min(activations.rows, LABEL_BLOCK_ROWS)
-        return BlockArray(self.group.folder / name, tuple(sizes), shape, dtype, block_rows, attrs).ensure()
+        return BlockArray(self.group.folder / name, tuple(sizes), shape, dtype, block_rows, attrs).ensure(
+            any_blocks=isinstance(source, Lookup)
+        )
 
 
 def _recipe(source: Source) -> Recipe:

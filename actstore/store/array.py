@@ -71,11 +71,11 @@ class BlockArray:
         block_rows = metadata["chunk_grid"]["configuration"]["chunk_shape"][_row_axis(dims)]
         return cls(folder, dims, tuple(metadata["shape"]), dtype, block_rows, metadata["attributes"])
 
-    def ensure(self) -> "BlockArray":
-        """Create the array, unless it is there already. Then it keeps the blocks that it was cut into."""
+    def ensure(self, *, any_blocks: bool = False) -> "BlockArray":
+        """Create the array, unless it is there already: exactly so, or if allowed in blocks of any length."""
         with suppress(StoreError):
             stored = BlockArray.open(self.folder)
-            if stored == replace(self, block_rows=stored.block_rows):
+            if stored == (replace(self, block_rows=stored.block_rows) if any_blocks else self):
                 return stored
         chunks = (1,) * self.row_axis + self.block_shape
         metadata = _metadata(self.dims, self.shape, self.dtype, chunks) | {"attributes": self.attrs}
