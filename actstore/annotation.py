@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from actstore.catalogue import Catalogue, PieceReader
 from actstore.digest import digest
 from actstore.errors import InputError, StoreError
 from actstore.features import Feature, as_source
-from actstore.features.base import Context, Lookup, Source, Variable
+from actstore.features.base import Context, Lookup, Source
 from actstore.features.filling import Computing, look_up
 from actstore.jobs import group_blocks, run_jobs
 from actstore.sharing import shared
@@ -20,7 +21,6 @@ from actstore.store.array import BlockArray
 from actstore.store.dataset import as_labels
 from actstore.store.folder import Location
 from actstore.store.group import (
-    LABEL_BLOCK_ROWS,
     Group,
     Manifest,
     Recipe,
@@ -108,28 +108,29 @@ class _Dataset:
         return source
 
     def add(self, source: Source, twin: Group | None, executor: Executor | None) -> None:
-        group, variables, recipe = self.group, source.variables(), _recipe(source)
+        group, recipe = self.group, _recipe(source)
         self._check_names(source)  # again, for the sets that were added since
         if group.manifest().features.get(source.name, recipe) != recipe:
             group.remove_feature(source.name)
         fingerprint = digest(self.rows_key, recipe)
-        arrays = {name: self._lay_out(name, variables[name], source, fingerprint) for name in variables}
-        missing = {
-            name: list(range(array.blocks) if source.is_volatile else array.missing())
-            for name, array in arrays.items()
-        }
-        if not any(missing.values()):
+        arrays = self._lay_out(source, fingerprint)
+        blocks = sorted(
+            {
+                block
+                for array in arrays.values()
+                for block in (range(array.blocks) if source.is_volatile else array.missing())
+            }
+        )
+        if not blocks:
             if source.name in group.manifest().features:
                 log.info("%s: %s is up to date", group.name, source.name)
         elif twin:
             for name, array in arrays.items():
                 array.write_whole(twin.column(name), twin.array(name).record().skipped)
         elif isinstance(source, Lookup):
-            look_up(source, self._labels[source.label], arrays, missing)
+            look_up(source, self._labels[source.label], arrays, blocks)
         else:
-            self._compute(
-                source, arrays, sorted(set().union(*missing.values())), None if source.runs_here else executor
-            )
+            self._compute(source, arrays, blocks, None if source.runs_here else executor)
         skipped = {
             name: reason for array in arrays.values() for name, reason in array.finish([0]).skipped.items()
         }
@@ -175,20 +176,29 @@ class _Dataset:
                 manifest.notes[f"{source.name}_gaps"] = gaps
             self.group.save(manifest)
 
-    def _lay_out(self, name: str, variable: Variable, source: Source, fingerprint: str) -> BlockArray:
+    def _lay_out(self, source: Source, fingerprint: str) -> dict[str, BlockArray]:
+        rows, arrays = self.group.array("activations").rows, {}
+        block_rows = self._block_rows(source, fingerprint)
+        for name, variable in source.variables().items():
+            sizes = {"row": rows}
+            if variable.columns:
+                sizes[column_dim(name)] = len(variable.columns)
+                self.group.put(column_dim(name), (column_dim(name),), as_labels(variable.columns))
+            dtype = np.dtype(object if variable.labels else np.float32)
+            attrs = {"fingerprint": fingerprint, "feature_set": source.name}
+            arrays[name] = BlockArray(
+                self.group.folder / name, tuple(sizes), tuple(sizes.values()), dtype, block_rows, attrs
+            ).ensure()
+        return arrays
+
+    def _block_rows(self, source: Source, fingerprint: str) -> int:
+        """The same for all of a source's arrays. What is stored already keeps its blocks."""
+        for name in source.variables():
+            with suppress(StoreError):
+                if (stored := self.group.array(name)).attrs.get("fingerprint") == fingerprint:
+                    return stored.block_rows
         activations = self.group.array("activations")
-        sizes = {"row": activations.rows}
-        if variable.columns:
-            sizes[column_dim(name)] = len(variable.columns)
-            self.group.put(column_dim(name), (column_dim(name),), as_labels(variable.columns))
-        dtype = np.dtype(object if variable.labels else np.float32)
-        attrs = {"fingerprint": fingerprint, "feature_set": source.name}
-        shape, block_rows = tuple(sizes.values()), activations.block_rows
-        if isinstance(source, Lookup) and variable.labels:  # no workers share these, so few files will do
-            block_rows = min(activations.rows, LABEL_BLOCK_ROWS)
-        return BlockArray(self.group.folder / name, tuple(sizes), shape, dtype, block_rows, attrs).ensure(
-            any_blocks=isinstance(source, Lookup)
-        )
+        return min(activations.rows, max(activations.block_rows, source.least_block_rows))
 
 
 def _recipe(source: Source) -> Recipe:

@@ -10,7 +10,7 @@ import numpy as np
 from actstore.corpus.base import Utterance
 from actstore.errors import InputError
 from actstore.jobs import Piece, Rows
-from actstore.store.group import Recipe
+from actstore.store.group import LABEL_BLOCK_ROWS, Recipe
 
 Values = Mapping[str, Any]
 """Each variable's array. Where a row has no value, a number is NaN and a label is ""."""
@@ -64,6 +64,7 @@ class Source:
     name: str
     runs_here = False  # it looks values up in something too large to send to workers
     batch = 1  # utterances for each call of `compute_batch`
+    least_block_rows = 1  # more for a source so quick that writing small files would outweigh it
     reads: tuple[str, ...] = ()  # the row labels that it needs, if not all
     is_volatile = False  # its recipe cannot vouch for its values, so they are computed afresh each time
 
@@ -99,6 +100,7 @@ class Lookup(Source):
     """Its values follow from one row label. Each distinct label is looked up once, and not by workers."""
 
     label: str
+    least_block_rows = LABEL_BLOCK_ROWS
 
     def look_up(self, labels: list[str]) -> Values:
         """A row for each."""

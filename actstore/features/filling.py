@@ -1,6 +1,5 @@
 """Writing a source's values into its arrays: job by job on any worker, or from a table of lookups."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -59,23 +58,15 @@ class Computing:
                     yield pieces, error
 
 
-def look_up(
-    source: Lookup, labels: Column, arrays: dict[str, BlockArray], missing: dict[str, list[int]]
-) -> None:
-    """Write each array's missing blocks."""
-    distinct = pd.Index(labels.counts, dtype=object)
+def look_up(source: Lookup, labels: Column, arrays: dict[str, BlockArray], blocks: list[int]) -> None:
+    distinct, first = pd.Index(labels.counts, dtype=object), next(iter(arrays.values()))
     found = source.look_up(distinct.tolist())
     tables = {name: _as_stored(found[name], array) for name, array in arrays.items()}
-    wanted = defaultdict(list)
-    for name, blocks in missing.items():
-        for block in blocks:
-            span = arrays[name].rows_of(block)
-            wanted[span.start, span.stop].append((name, block))
-    for (start, stop), blocks_there in sorted(wanted.items()):
+    for block in blocks:
         check_stop()
-        codes = distinct.get_indexer(pd.Index(labels[start:stop], dtype=object))
-        for name, block in blocks_there:
-            arrays[name].write_block(block, {0: tables[name][codes]}, {})
+        codes = distinct.get_indexer(pd.Index(labels[first.rows_of(block)], dtype=object))
+        for name, array in arrays.items():
+            array.write_block(block, {0: tables[name][codes]}, {})
 
 
 def _as_stored(values: object, array: BlockArray) -> np.ndarray:

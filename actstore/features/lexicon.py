@@ -11,6 +11,7 @@ from actstore.errors import InputError
 from actstore.features.base import Context, Lookup, Source, Values, Variable, counted
 from actstore.features.spacy_pipeline import (
     BATCH,
+    BLOCK_ROWS,
     DEFAULT_PIPELINE,
     english_pipeline,
     load_pipeline,
@@ -29,6 +30,7 @@ class Lexicon(Source):
     pipeline: str = ""
     name: str = "lexicon"
     batch = BATCH
+    least_block_rows = BLOCK_ROWS
     reads = ("char_start",)
 
     def bind(self, context: Context) -> Source:
@@ -75,6 +77,7 @@ class _LookedUp(Lookup):
     vectors: WordVectors
     context: Context
     label = "word"
+    least_block_rows = BLOCK_ROWS
 
     def recipe(self) -> Recipe:
         return {"source": self.vectors.identity}

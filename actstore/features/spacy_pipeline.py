@@ -11,6 +11,7 @@ from actstore.features.base import Context
 
 DEFAULT_PIPELINE = "en_core_web_md"
 BATCH = 256  # utterances, as in spaCy's own pipelines
+BLOCK_ROWS = 1024
 _LEAST_STOP_WORDS = 0.25  # English text has about half, and other languages under a sixth
 
 

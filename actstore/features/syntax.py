@@ -14,6 +14,7 @@ from actstore.errors import InputError
 from actstore.features.base import Context, Source, Values, Variable
 from actstore.features.spacy_pipeline import (
     BATCH,
+    BLOCK_ROWS,
     DEFAULT_PIPELINE,
     english_pipeline,
     load_pipeline,
@@ -45,6 +46,7 @@ class Syntax(Source):
     pipeline: str = ""  # by default "gold" for a treebank, and otherwise English
     name = "syntax"
     batch = BATCH
+    least_block_rows = BLOCK_ROWS
     reads = ("char_start",)
 
     def bind(self, context: Context) -> Source:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -71,12 +71,11 @@ class BlockArray:
         block_rows = metadata["chunk_grid"]["configuration"]["chunk_shape"][_row_axis(dims)]
         return cls(folder, dims, tuple(metadata["shape"]), dtype, block_rows, metadata["attributes"])
 
-    def ensure(self, *, any_blocks: bool = False) -> "BlockArray":
-        """Create the array, unless it is there already: exactly so, or if allowed in blocks of any length."""
+    def ensure(self) -> "BlockArray":
+        """Create the array, unless this very one is there already."""
         with suppress(StoreError):
-            stored = BlockArray.open(self.folder)
-            if stored == (replace(self, block_rows=stored.block_rows) if any_blocks else self):
-                return stored
+            if BlockArray.open(self.folder) == self:
+                return self
         chunks = (1,) * self.row_axis + self.block_shape
         metadata = _metadata(self.dims, self.shape, self.dtype, chunks) | {"attributes": self.attrs}
         self.folder.remove()

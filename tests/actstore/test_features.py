@@ -10,7 +10,7 @@ import xarray as xr
 import actstore
 from actstore import InputError, StoreError
 from actstore.corpus.base import Utterance
-from actstore.features import Acoustics, Lexicon, Syntax, Variable
+from actstore.features import Acoustics, Articulation, Lexicon, Syntax, Variable
 from tests.conftest import FEATURES
 from tests.samples import add_utterance, corpus_files, simulate, stamps_of
 
@@ -96,18 +96,22 @@ def test_a_rerun_writes_only_what_is_damaged(store_copy):
 
 def test_looked_up_labels_are_mended_in_the_blocks_that_they_were_stored_in(store_copy, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("actstore.annotation.LABEL_BLOCK_ROWS", 100)
+        patch.setattr(Articulation, "least_block_rows", 1)
         sound = actstore.add_features(store_copy, "articulation", datasets="speech")["speech"].load()
     voiced = dict(zip(sound.phone.values, sound.voi.values, strict=True))
     assert (voiced["S"], voiced["Z"]) == ("-", "+")
     assert list(sound.voi.values) == list(map(voiced.get, sound.phone.values))
     (lost := store_copy / "speech/voi/c/3").unlink()
-    shutil.rmtree(store_copy / "speech/nas")
     before = stamps_of(store_copy / "speech/voi/c")
     xr.testing.assert_equal(
         actstore.add_features(store_copy, "articulation", datasets="speech")["speech"], sound
     )
     assert stamps_of(store_copy / "speech/voi/c") == before | {lost: lost.stat().st_mtime_ns}
+    shutil.rmtree(store_copy / "speech/syl")  # the first of the set's arrays
+    xr.testing.assert_equal(
+        actstore.add_features(store_copy, "articulation", datasets="speech")["speech"], sound
+    )
+    assert len(stamps_of(store_copy / "speech/syl/c")) == len(before) + 1
 
 
 def test_vectors_of_a_batch_stay_with_their_own_texts():
