@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
+import pyarrow as pa
+
 from actstore.align.aligner import choose_aligner
 from actstore.annotation import annotate
 from actstore.catalogue import Catalogue, corpus_recipe
@@ -178,4 +180,5 @@ class Extraction:
             for destination, count in zip(destinations, stored_rows, strict=True):
                 if not count:
                     destination.write_labels(plan(destination), catalogue)
+        pa.default_memory_pool().release_unused()  # reading and planning took several times the table's size
         return catalogue, destinations

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 import xarray as xr
 
 from actstore.corpus import kaldi, librispeech, manifest, plain, recordings, treebank
@@ -119,7 +118,6 @@ def read_corpus(data: Any, options: CorpusOptions | None = None, store: Location
     )
     if lowercased:  # Arrow maps letter to letter, so character offsets hold
         table["text"] = text.str.lower()
-    pa.default_memory_pool().release_unused()  # the drafts of the table took several times its size
     return Corpus(source.root, table, options, lowercased)
 
 
