@@ -1,5 +1,6 @@
 """The rows of a dataset, fixed before any model runs. They wait in files, to keep memory flat."""
 
+import io
 from bisect import bisect_right
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import feather
 
 from actstore.catalogue import TABLE_BLOCK_ROWS, Catalogue
 from actstore.digest import digest
@@ -44,9 +46,9 @@ class Plan:
         first, last = (bisect_right(self.starts, row) - 1 for row in (span.start, span.stop - 1))
         parts = []
         for part in range(first, last + 1):
-            with pa.memory_map(str(self.folder / str(part))) as file:
-                column, start = pa.ipc.open_stream(file).read_all()[name], self.starts[part]
-                parts.append(np.array(column[max(0, span.start - start) : span.stop - start].to_numpy()))
+            column = feather.read_table(self.folder / str(part), [name], use_threads=False)[name]
+            start = self.starts[part]
+            parts.append(np.array(column[max(0, span.start - start) : span.stop - start].to_numpy()))
         return np.concatenate(parts)
 
 
@@ -57,17 +59,12 @@ def plan_rows(
     scratch.mkdir()
     spans = (slice(start, start + _UTTERANCES_PER_PART) for start in range(0, count, _UTTERANCES_PER_PART))
     work = partial(_plan_part, model.input, sampling.recipe(model), catalogue.group)
-    for batch, content, skipped in in_order(work, spans, executor if count >= _SHARED_OUT_FROM else None):
-        plan.skipped |= skipped
-        if batch.num_rows:
-            with pa.ipc.new_stream(str(scratch / str(len(plan.starts) - 1)), batch.schema) as file:
-                file.write_batch(batch)
-            plan.starts.append(len(plan) + batch.num_rows)
-            plan.dtypes = {
-                each.name: np.dtype(object if each.type == pa.string() else each.type.to_pandas_dtype())
-                for each in batch.schema
-            }
-            plan.digest = digest(plan.digest, content)
+    for part in in_order(work, spans, executor if count >= _SHARED_OUT_FROM else None):
+        plan.skipped |= part.skipped
+        if part.rows:
+            (scratch / str(len(plan.starts) - 1)).write_bytes(part.file)
+            plan.starts.append(len(plan) + part.rows)
+            plan.dtypes, plan.digest = part.dtypes, digest(plan.digest, part.digest)
     if not len(plan):
         raise no_rows(model, plan.skipped)
     return plan
@@ -78,9 +75,18 @@ def no_rows(model: Model, skipped: dict[str, str]) -> InputError:
     return InputError(f"No utterance gives rows for {model.network.id}. {reasons}.")
 
 
-def _plan_part(
-    source: Signal | Text, recipe: Recipe, corpus: Group, span: slice
-) -> tuple[pa.RecordBatch, str, dict[str, str]]:
-    catalogue = Catalogue(corpus)
+@dataclass(frozen=True)
+class _Part:
+    file: bytes  # compressed, since all parts pass through the driver
+    rows: int
+    dtypes: dict[str, np.dtype]
+    digest: str
+    skipped: dict[str, str]
+
+
+def _plan_part(source: Signal | Text, recipe: Recipe, corpus: Group, span: slice) -> _Part:
+    catalogue, file = Catalogue(corpus), io.BytesIO()
     rows, skipped = sample_rows(source, recipe, catalogue.utterances(span), catalogue.alignments(span))
-    return pa.record_batch(rows), digest(*rows.values()), skipped
+    feather.write_feather(table := pa.table(rows), file, compression="zstd")
+    dtypes = {name: values.dtype for name, values in rows.items()}
+    return _Part(file.getvalue(), len(table), dtypes, digest(*rows.values()), skipped)

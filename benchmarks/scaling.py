@@ -121,7 +121,6 @@ def _drive(folder, count):
     lines = (f"u{number:07},sound.wav,s{number // 100},{number % 7}\n" for number in range(count))
     (manifest := folder / f"{count}.csv").write_text("id,audio,speaker,session\n" + "".join(lines))
     shutil.rmtree(store := manifest.with_suffix(".zarr"), ignore_errors=True)
-    reading, _ = measure.timed(lambda: read_corpus(manifest))
     with cluster.connect() as ray:
         before, busy = measure.peak_gigabytes(), time.process_time()
         seconds, _ = measure.timed(
@@ -129,13 +128,13 @@ def _drive(folder, count):
                 manifest, store, actstore.Module(Frames()), keep_silence=True, executor=ray
             )
         )
-        busy = time.process_time() - busy
+        busy, peak = time.process_time() - busy, measure.peak_gigabytes()
+    reading, _ = measure.timed(lambda: read_corpus(manifest))
     array = actstore.open(store).group("Frames").array("activations")
     return (
         f"=> {count:,} utterances, {array.rows:,} rows in {array.blocks} blocks: read in {reading:.1f} s, "
-        "all "
-        f"done in {seconds:.0f} s; the driver's CPU {1e6 * busy / count:.0f} µs an utterance and "
-        f"{1e3 * busy / array.blocks:.0f} ms a block, its peak {measure.peak_gigabytes():.2f} GB "
+        f"all done in {seconds:.0f} s; the driver's CPU {1e6 * busy / count:.0f} µs an utterance and "
+        f"{1e3 * busy / array.blocks:.0f} ms a block, its peak {peak:.2f} GB "
         f"({before:.2f} before)"
     )
 

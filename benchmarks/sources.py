@@ -128,12 +128,13 @@ def adding(store, feature, executor=None):
 
 
 def _beside(title, feature, store, some, library):
-    """Each side's median of five turns, after one that loads the library's model."""
+    """Each side's best of six turns. They swap places, since the second finds memory in another state."""
+    sides = [lambda: adding(store, feature), lambda: measure.timed(lambda: library(some))[0]]
     with torch.inference_mode():
-        turns = [(adding(store, feature), measure.timed(lambda: library(some))[0]) for _ in range(6)]
-    ours, theirs = np.median(turns[1:], axis=0)
+        turns = [[side() for side in sides[::way]][::way] for way in (1, -1) * 3]
+    ours, theirs = np.min(turns, axis=0)
     print(
-        f"=> {title}, {len(some):,} utterances: {ours:.2f} s, the library {theirs:.2f} s; "
+        f"=> {title}, {len(some):,} utterances: {ours:.3f} s, the library {theirs:.3f} s; "
         f"{ours / theirs:.2f} times"
     )
 
