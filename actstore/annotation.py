@@ -20,14 +20,7 @@ from actstore.sharing import shared
 from actstore.store.array import BlockArray
 from actstore.store.dataset import as_labels
 from actstore.store.folder import Location
-from actstore.store.group import (
-    Group,
-    Manifest,
-    Recipe,
-    check_name,
-    column_dim,
-    differences,
-)
+from actstore.store.group import Group, Manifest, Recipe, check_name, column_dim, differences
 from actstore.store.store import Store, writing
 
 log = logging.getLogger("actstore")

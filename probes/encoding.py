@@ -31,7 +31,6 @@ from probes.variables import Numbers
 METHODS = ("ridge", "banded")
 NOTHING = "none"
 _TASK_BYTES = 1.1e9  # for the statistics and weights of the layers that one task holds
-_DRIVER_BYTES = 4e9  # for those of all layers, when tasks have gathered them by rows
 
 
 def encode(
@@ -147,11 +146,11 @@ def _jobs(
 
     Where workers far outnumber the layers, they first gather the statistics together, by rows.
     """
-    size = products_bytes(task.features, Table(layers[:1]), task.sample, layers[0].dtype) * 1.35
-    by_rows = row_parts(task.sample, len(layers), pool) > 1 and size * len(layers) <= _DRIVER_BYTES
-    if by_rows and isinstance(task, RidgeTask):
+    left, rights, dtype = task.features, [Table([layer]) for layer in layers], layers[0].dtype
+    if isinstance(task, RidgeTask) and row_parts(left, rights, task.sample, dtype, pool) > 1:
         gathered = zip(layers, task.gather(layers, pool), strict=True)
         return [partial(task, [layer], [products]) for layer, products in gathered]
+    size = products_bytes(left, rights[0], task.sample, dtype) * 1.35
     count = max(slots(pool), -(-len(layers) // max(1, int(_TASK_BYTES / size))))
     return [
         partial(task, [layers[index] for index in group])

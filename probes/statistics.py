@@ -20,6 +20,7 @@ from probes.streaming import Pass, Products
 from probes.table import Table
 
 _ROWS_WORTH_A_CELL = 400  # multiplying this many rows takes about twice as long as handing back their sums
+_PARTS_BYTES = 4 * 10**9  # for the sums of all parts together
 
 
 def gather(
@@ -71,7 +72,7 @@ def gather(
         Pass(left, sample, dtype, device).run([(rights[index], computed[index]) for index in computed])
     elif computed:
         pool = pool_for(executor, device)
-        parts = row_parts(sample, len(computed), pool)
+        parts = row_parts(left, [rights[index] for index in computed], sample, dtype, pool)
         jobs = list(product(computed, range(parts)))
         tasks = (
             partial(_gather_part, left, rights[index], sample, dtype, device, part, parts)
@@ -85,10 +86,13 @@ def gather(
     return [products or computed[index] for index, products in enumerate(recalled)]
 
 
-def row_parts(sample: Sample, tables: int, executor: Executor | None) -> int:
+def row_parts(
+    left: Table, rights: Sequence[Table], sample: Sample, dtype: np.dtype, pool: Executor | None
+) -> int:
     """How many parts of the rows pay. Each shortens the pass, but this process must add them all up."""
-    worthwhile = math.isqrt(int(sample.counts.mean()) // (tables * _ROWS_WORTH_A_CELL))
-    return max(1, min(slots(executor) // tables, worthwhile))
+    worthwhile = math.isqrt(int(sample.counts.mean()) // (len(rights) * _ROWS_WORTH_A_CELL))
+    fitting = _PARTS_BYTES // max(1, sum(products_bytes(left, right, sample, dtype) for right in rights))
+    return max(1, min(slots(pool) // len(rights), worthwhile, fitting))
 
 
 def _gather_part(
