@@ -36,7 +36,7 @@ class Sample:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.cell)
+        return digest(self.cell, self.folds)  # the same cells can be cut into training and test elsewhere
 
     @property
     def blocks(self) -> int:

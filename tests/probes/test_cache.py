@@ -5,6 +5,7 @@ import xarray as xr
 import actstore
 import probes
 from actstore.store.array import BlockArray
+from probes.sample import draw_sample
 from tests.samples import simulate, stamps_of
 
 SETS = ["acoustics", "lexicon", "speaker", "phone"]
@@ -64,6 +65,20 @@ def test_another_model_on_the_same_rows_decomposes_nothing(stored, monkeypatch):
 def test_other_settings_never_meet_an_old_entry(stored, change):
     probes.encode(stored, SETS)
     assert_as_uncached(stored, **change)
+
+
+def test_splits_that_number_their_cells_alike_never_share_an_entry():
+    """Two folds and three test speakers, then three folds and two."""
+    dataset = simulate()
+    dataset = dataset.assign_coords(speaker=("row", np.arange(600) // 120))
+    splits = [probes.Split(group="speaker", test=0.6, folds=2, seed=seed) for seed in range(30)]
+    splits += [probes.Split(group="speaker", test=0.4, folds=3, seed=seed) for seed in range(30)]
+    cells = [(each, draw_sample(dataset, each, []).cell) for each in splits]
+    first, second = next(
+        (one, other) for one, a in cells[:30] for other, b in cells[30:] if np.array_equal(a, b)
+    )
+    for split in (first, second):
+        assert_as_uncached(dataset, ["acoustics", "lexicon"], split=split)
 
 
 def test_changed_data_never_meets_an_old_entry(stored, tmp_path):
