@@ -90,6 +90,8 @@ def row_parts(
     left: Table, rights: Sequence[Table], sample: Sample, dtype: np.dtype, pool: Executor | None
 ) -> int:
     """How many parts of the rows pay. Each shortens the pass, but this process must add them all up."""
+    if not all(each.is_stored for table in (left, *rights) for each in table.numbers):
+        return 1  # every part would be sent all the rows
     worthwhile = math.isqrt(int(sample.counts.mean()) // (len(rights) * _ROWS_WORTH_A_CELL))
     fitting = _PARTS_BYTES // max(1, sum(products_bytes(left, right, sample, dtype) for right in rights))
     return max(1, min(slots(pool) // len(rights), worthwhile, fitting))

@@ -56,6 +56,10 @@ class Numbers:
     def key(self) -> str:
         return self.source.key
 
+    @property
+    def is_stored(self) -> bool:
+        return isinstance(self.source, StoredRows)
+
     def read(self, rows: np.ndarray) -> np.ndarray:
         out = np.empty((len(rows), self.width), self.dtype)
         self.source.read_into(out, rows)
@@ -66,7 +70,7 @@ class Numbers:
         cache, key = Cache(), digest("missing", self.key)
         missing = np.empty(self.rows, bool)
         if not (cache.has(key) and cache.load_into(key, [missing])):
-            cluster = executor if isinstance(self.source, StoredRows) else None
+            cluster = executor if self.is_stored else None
             missing = np.concatenate(read_map(self._missing_from, range(0, self.rows, SCAN_ROWS), cluster))
             cache.save(key, [missing])
         return missing

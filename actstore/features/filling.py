@@ -55,6 +55,8 @@ class Computing:
                 try:
                     yield pieces, UtteranceError(FATAL) if is_fatal else self.source.compute_batch(pieces)
                 except UtteranceError as error:
+                    if len(pieces) > 1:  # or the others would be blanked with it
+                        raise
                     yield pieces, error
 
 

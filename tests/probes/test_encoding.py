@@ -116,20 +116,24 @@ class Counting(ThreadPoolExecutor):
 
 
 @pytest.mark.parametrize(("slab_rows", "device"), [(70, "cpu"), (70, "torch"), (400, "cpu")])
-def test_many_workers_share_the_rows_of_few_layers(monkeypatch, slab_rows, device):
+def test_many_workers_share_the_rows_of_few_layers(tmp_path, monkeypatch, slab_rows, device):
     """With 400 rows to a slab, some workers get none."""
     monkeypatch.setenv("ACTSTORE_CACHE_GB", "0")
     monkeypatch.setattr(streaming, "_SLAB_ROWS", (slab_rows, slab_rows))
     monkeypatch.setattr("probes.statistics._ROWS_WORTH_A_CELL", 1)
+    stored = actstore.write(tmp_path / "a.zarr", DATA, name="a")["a"]
     with Counting(2) as pool:
-        fit = probes.encode(DATA, SETS, per_unit=True, weights=True, executor=pool, device=device)
+        probes.encode(DATA, SETS, executor=pool)
+        assert pool.tasks == 1 + 2  # rows in memory are not sent to many
+        pool.tasks = 0
+        fit = probes.encode(stored, SETS, per_unit=True, weights=True, executor=pool, device=device)
         assert pool.tasks == 5 + 2 * 4 + 2  # parts of the features, parts of each layer, and the fits
         broken = DATA.copy(deep=True)
         broken.activations[1, -1, 0] = np.inf
         with pytest.raises(InputError, match="infinite"):
-            probes.encode(broken, SETS, executor=pool)
+            probes.encode(actstore.write(tmp_path / "a.zarr", broken, name="b")["b"], SETS, executor=pool)
     assert_matches_reference(fit, DATA)
-    xr.testing.assert_allclose(fit, probes.encode(DATA, SETS, per_unit=True, weights=True), atol=1e-5)
+    xr.testing.assert_allclose(fit, probes.encode(stored, SETS, per_unit=True, weights=True), atol=1e-5)
 
 
 @pytest.mark.parametrize("device", ["cpu", "torch"])
